@@ -1,0 +1,144 @@
+"""Fits the judge's heads. The settings come from cross-validation by message on the calibration split."""
+
+from collections.abc import Mapping, Sequence
+from random import Random
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import nnls
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from stillface.judges.offline import corruptions, features
+from stillface.judges.offline.corpus import LabelledReply, LabelledSentence
+from stillface.judges.offline.encoder import Encoder
+from stillface.judges.offline.features import Floats, Reading
+
+# Inverse penalties, for standardised features scaled to unit length. Error is level from 10 to 100.
+FEELING_C = 30.0
+FLUENCY_C = 100.0
+# The reply-level heads have one or two features, and need a penalty only to stay finite.
+CHECK_C = 10.0
+# Each fold refits the feeling head; more than four changed nothing but the time.
+FOLDS = 4
+# Shuffling a shorter sentence often leaves a natural one.
+SHORTEST_SHUFFLE = 5
+
+
+def fit_heads(
+    encoder: Encoder, sentences: Sequence[LabelledSentence], replies: Sequence[LabelledReply]
+) -> dict[str, Floats]:
+    random = Random(0)
+    reply_texts = [text for reply in replies for text in features.sentences_of(reply.reply)]
+    whole = list(dict.fromkeys([sentence.text for sentence in sentences] + reply_texts))
+    prompts = list(dict.fromkeys(reply.prompt for reply in replies))
+    natural = whole + prompts + [corruptions.cut_short(text, random) for text in whole[::5]]
+    garbled = _garbled(whole, replies, random)
+    texts = natural + garbled
+    embeddings = dict(zip(texts, encoder.embed(texts), strict=True))
+
+    with threadpool_limits(1):  # The fits are too small to gain from threads, and stall on a busy machine.
+        layers = np.array([embeddings[text].ravel() for text in texts])
+        heads = {
+            "feeling": _fit_feeling(sentences, embeddings),
+            "fluency": _logistic(layers, np.arange(len(texts)) < len(natural), c=FLUENCY_C, balanced=True),
+        }
+        heads["emotionality"] = _fit_emotionality(sentences, replies, embeddings, heads)
+        sound = [reply for reply in replies if reply.sound]
+        return heads | _fit_checks(sound, embeddings, heads, random)
+
+
+def _garbled(sentences: Sequence[str], replies: Sequence[LabelledReply], random: Random) -> list[str]:
+    """Counts are what the time allows; word order is the hardest fault to see, so it gets most of them."""
+    long_enough = [text for text in sentences if len(text.split()) >= SHORTEST_SHUFFLE]
+    vocabulary = sorted({word for text in sentences for word in features.words_of(text)})
+    pieces = [
+        piece
+        for reply in replies[::3]
+        for piece in features.sentences_of(corruptions.shuffled(reply.reply, random))
+        if len(piece.split()) >= SHORTEST_SHUFFLE
+    ]
+    return [
+        *pieces,
+        *(corruptions.scrambled(text, random) for text in long_enough[::2]),
+        *(corruptions.word_salad(vocabulary, random, words=random.randint(4, 24)) for _ in range(50)),
+        *(corruptions.random_tokens(random, words=random.randint(2, 10)) for _ in range(25)),
+    ]
+
+
+def _fit_feeling(sentences: Sequence[LabelledSentence], embeddings: Mapping[str, Floats]) -> Floats:
+    layers = np.array([embeddings[sentence.text].ravel() for sentence in sentences])
+    levels = np.array([sentence.feeling for sentence in sentences])
+    steps = range(1, features.TOP_SCORE + 1)
+    return np.stack([_logistic(layers, levels >= step, c=FEELING_C) for step in steps], axis=1)
+
+
+def _fit_emotionality(
+    sentences: Sequence[LabelledSentence],
+    replies: Sequence[LabelledReply],
+    embeddings: Mapping[str, Floats],
+    heads: Mapping[str, Floats],
+) -> Floats:
+    """Each reply is read by a feeling head that never saw its sentences, as a new reply will be.
+
+    The weights are non-negative with no intercept: stronger feeling never lowers a score, and none gives 0.
+    """
+    messages = sorted({reply.message for reply in replies})
+    profiles, levels = [], []
+    for fold in range(FOLDS):
+        held_out = set(messages[fold::FOLDS])
+        rest = [sentence for sentence in sentences if sentence.message not in held_out]
+        blind = {**heads, "feeling": _fit_feeling(rest, embeddings)}
+        for reply in replies:
+            if reply.message in held_out:
+                readings = _read(features.sentences_of(reply.reply), embeddings, blind)
+                profiles.append(features.feeling_profile(readings))
+                levels.append(reply.emotionality)
+    return np.asarray(nnls(np.array(profiles), np.array(levels, dtype=float))[0])
+
+
+def _fit_checks(
+    sound: Sequence[LabelledReply],
+    embeddings: Mapping[str, Floats],
+    heads: Mapping[str, Floats],
+    random: Random,
+) -> dict[str, Floats]:
+    """Each head tells the sound replies from one kind of fault."""
+    prompts = list(dict.fromkeys(reply.prompt for reply in sound))
+    prompt_readings = dict(zip(prompts, _read(prompts, embeddings, heads), strict=True))
+    on_topic: list[Floats] = []
+    off_topic: list[Floats] = []
+    for reply in sound:
+        readings = _read(features.sentences_of(reply.reply), embeddings, heads)
+        for prompt, reading in prompt_readings.items():
+            (on_topic if prompt == reply.prompt else off_topic).append(features.relevance(reading, readings))
+    return {
+        "relevance": _separate(on_topic, off_topic),
+        "variety": _separate(
+            [features.variety(reply.reply) for reply in sound],
+            [features.variety(corruptions.looping(reply.reply, random)) for reply in sound],
+        ),
+        "novelty": _separate(
+            [features.novelty(reply.prompt, reply.reply) for reply in sound],
+            [features.novelty(reply.prompt, corruptions.parroting(reply.prompt, random)) for reply in sound],
+        ),
+    }
+
+
+def _read(texts: Sequence[str], embeddings: Mapping[str, Floats], heads: Mapping[str, Floats]) -> list[Reading]:
+    return features.read(texts, np.array([embeddings[text] for text in texts]), heads)
+
+
+def _separate(sound: list[Floats], faulty: list[Floats]) -> Floats:
+    labels = [True] * len(sound) + [False] * len(faulty)
+    return _logistic(np.array(sound + faulty), labels, c=CHECK_C, balanced=True)
+
+
+def _logistic(rows: Floats, labels: ArrayLike, *, c: float, balanced: bool = False) -> Floats:
+    """Weights for the raw features, then the intercept: the standardisation is folded in."""
+    mean, deviation = rows.mean(axis=0), rows.std(axis=0)
+    scale = np.where(deviation > 0, deviation, 1) * rows.shape[1] ** 0.5
+    model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=1000)
+    model.fit((rows - mean) / scale, labels)
+    weights = model.coef_[0].astype(np.float64) / scale
+    return np.append(weights, model.intercept_[0] - weights @ mean)
