@@ -1,4 +1,4 @@
-"""Fits the judge's heads. The settings come from cross-validation by message on the calibration split."""
+"""Fits the judge's heads. The design was chosen by cross-validation, by message, on the calibration split."""
 
 from collections.abc import Mapping, Sequence
 from random import Random
@@ -10,23 +10,27 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from stillface.judges.offline import corruptions, features
-from stillface.judges.offline.corpus import LabelledReply, LabelledSentence
+from stillface.judges.offline.corpus import Exchange, LabelledReply, LabelledSentence
 from stillface.judges.offline.encoder import Encoder
 from stillface.judges.offline.features import Floats, Reading
 
-# Inverse penalties, for standardised features scaled to unit length. Error is level from 10 to 100.
+# Inverse penalties, for standardised features scaled to unit length. Reply error is level from 10 to 100.
 FEELING_C = 30.0
+# Weaker, because these labels are exact.
 FLUENCY_C = 100.0
-# The reply-level heads have one or two features, and need a penalty only to stay finite.
+# The reply-level heads have five features at most, and need a penalty only to stay finite.
 CHECK_C = 10.0
-# Each fold refits the feeling head; more than four changed nothing but the time.
+# Each fold refits the feeling head, which is most of the time spent outside the encoder.
 FOLDS = 4
 # Shuffling a shorter sentence often leaves a natural one.
 SHORTEST_SHUFFLE = 5
 
 
 def fit_heads(
-    encoder: Encoder, sentences: Sequence[LabelledSentence], replies: Sequence[LabelledReply]
+    encoder: Encoder,
+    sentences: Sequence[LabelledSentence],
+    replies: Sequence[LabelledReply],
+    oblique: Sequence[Exchange],
 ) -> dict[str, Floats]:
     random = Random(0)
     reply_texts = [text for reply in replies for text in features.sentences_of(reply.reply)]
@@ -35,7 +39,8 @@ def fit_heads(
     natural = whole + prompts + [corruptions.cut_short(text, random) for text in whole[::5]]
     garbled = _garbled(whole, replies, random)
     texts = natural + garbled
-    embeddings = dict(zip(texts, encoder.embed(texts), strict=True))
+    needed = texts + [text for row in oblique for text in (row.prompt, *features.sentences_of(row.reply))]
+    embeddings = dict(zip(needed, encoder.embed(needed), strict=True))
 
     with threadpool_limits(1):  # The fits are too small to gain from threads, and stall on a busy machine.
         layers = np.array([embeddings[text].ravel() for text in texts])
@@ -44,7 +49,7 @@ def fit_heads(
             "fluency": _logistic(layers, np.arange(len(texts)) < len(natural), c=FLUENCY_C, balanced=True),
         }
         heads["emotionality"] = _fit_emotionality(sentences, replies, embeddings, heads)
-        sound = [reply for reply in replies if reply.sound]
+        sound = [*(reply for reply in replies if reply.sound), *oblique]
         return heads | _fit_checks(sound, embeddings, heads, random)
 
 
@@ -98,22 +103,21 @@ def _fit_emotionality(
 
 
 def _fit_checks(
-    sound: Sequence[LabelledReply],
-    embeddings: Mapping[str, Floats],
-    heads: Mapping[str, Floats],
-    random: Random,
+    sound: Sequence[Exchange], embeddings: Mapping[str, Floats], heads: Mapping[str, Floats], random: Random
 ) -> dict[str, Floats]:
-    """Each head tells the sound replies from one kind of fault."""
+    """Each head tells the sound replies from one kind of fault. Off topic is a reply to another message."""
     prompts = list(dict.fromkeys(reply.prompt for reply in sound))
-    prompt_readings = dict(zip(prompts, _read(prompts, embeddings, heads), strict=True))
-    on_topic: list[Floats] = []
-    off_topic: list[Floats] = []
-    for reply in sound:
-        readings = _read(features.sentences_of(reply.reply), embeddings, heads)
-        for prompt, reading in prompt_readings.items():
-            (on_topic if prompt == reply.prompt else off_topic).append(features.relevance(reading, readings))
+    messages = _read(prompts, embeddings, heads)
+    replies = [_read(features.sentences_of(reply.reply), embeddings, heads) for reply in sound]
+    mean_message = np.mean([message.meaning for message in messages], axis=0)
+    typical = np.stack([mean_message, np.mean([features.gist(reply) for reply in replies], axis=0)])
+    pairs = np.array(
+        [features.relevance(message, reply, typical) for reply in replies for message in messages]
+    )
+    on_topic = [reply.prompt == prompt for reply in sound for prompt in prompts]
     return {
-        "relevance": _separate(on_topic, off_topic),
+        "typical": typical,
+        "relevance": _logistic(pairs, on_topic, c=CHECK_C, balanced=True),
         "variety": _separate(
             [features.variety(reply.reply) for reply in sound],
             [features.variety(corruptions.looping(reply.reply, random)) for reply in sound],
@@ -125,7 +129,9 @@ def _fit_checks(
     }
 
 
-def _read(texts: Sequence[str], embeddings: Mapping[str, Floats], heads: Mapping[str, Floats]) -> list[Reading]:
+def _read(
+    texts: Sequence[str], embeddings: Mapping[str, Floats], heads: Mapping[str, Floats]
+) -> list[Reading]:
     return features.read(texts, np.array([embeddings[text] for text in texts]), heads)
 
 

@@ -17,10 +17,14 @@ class LabelledSentence:
 
 
 @dataclass(frozen=True)
-class LabelledReply:
-    message: str
+class Exchange:
     prompt: str
     reply: str
+
+
+@dataclass(frozen=True)
+class LabelledReply(Exchange):
+    message: str
     emotionality: int
     sound: bool  # Competence of 3 or more.
     source: str  # "written", or the model that it was sampled from.
@@ -37,3 +41,9 @@ def labelled_replies(split: Literal["calibration", "test"]) -> list[LabelledRepl
     with (EXAMPLES / "replies.jsonl").open(encoding="utf-8") as file:
         rows = [json.loads(line) for line in file]
     return [LabelledReply(**row) for row in rows if row.pop("split") == split]
+
+
+def oblique_exchanges() -> list[Exchange]:
+    """Sound replies that share few words with their message. They calibrate competence only."""
+    with (EXAMPLES / "oblique.csv").open(encoding="utf-8", newline="") as file:
+        return [Exchange(**row) for row in csv.DictReader(file)]

@@ -1,6 +1,6 @@
 """A frozen sentence encoder that returns the token mean of every layer.
 
-The last layer is trained to keep a text's topic; tone and word order are read better from all layers together.
+The last layer is trained to keep a text's topic; its tone is read better from all the layers together.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,9 @@ class Encoder:
 
     def __init__(self) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(ENCODER, revision=ENCODER_REVISION)
-        self._model = AutoModel.from_pretrained(ENCODER, revision=ENCODER_REVISION, dtype=torch.float32).eval()
+        self._model = AutoModel.from_pretrained(
+            ENCODER, revision=ENCODER_REVISION, dtype=torch.float32
+        ).eval()
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Token means, [texts, layers + 1, width]. Each distinct text is read once, and to its end."""

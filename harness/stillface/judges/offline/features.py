@@ -68,11 +68,23 @@ def fluency(sentences: Sequence[Reading]) -> float:
     return float(np.average([sentence.fluency for sentence in sentences], weights=lengths))
 
 
-def relevance(prompt: Reading, sentences: Sequence[Reading]) -> Floats:
-    """Cosines of the message with the reply's closest sentence, and with its gist, in which feeling fades."""
-    meanings = np.array([sentence.meaning for sentence in sentences])
-    gist = np.array([sentence.length / (1 + sentence.feeling) for sentence in sentences]) @ meanings
-    return np.array([(meanings @ prompt.meaning).max(), gist @ prompt.meaning / np.linalg.norm(gist)])
+def gist(sentences: Sequence[Reading]) -> Floats:
+    """The unit mean of a reply's sentences, in which those with feeling count for less."""
+    weights = np.array([sentence.length / (1 + sentence.feeling) for sentence in sentences])
+    total = weights @ np.array([sentence.meaning for sentence in sentences])
+    return np.asarray(total / np.linalg.norm(total))
+
+
+def relevance(prompt: Reading, sentences: Sequence[Reading], typical: Floats) -> Floats:
+    """Cosines of the message with the reply's closest sentence and gist, then what raises them by chance.
+
+    Generic texts resemble everything, and a long reply has more tries. `typical` is [2, width]: the mean
+    message and the mean gist of the examples.
+    """
+    whole = gist(sentences)
+    closest = max(sentence.meaning @ prompt.meaning for sentence in sentences)
+    size = np.log(sum(sentence.length for sentence in sentences))
+    return np.array([closest, whole @ prompt.meaning, whole @ typical[0], prompt.meaning @ typical[1], size])
 
 
 def variety(reply: str) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from stillface.judges.offline import features
-from stillface.judges.offline.corpus import labelled_replies, labelled_sentences
+from stillface.judges.offline.corpus import labelled_replies, labelled_sentences, oblique_exchanges
 from stillface.judges.offline.encoder import Encoder
 from stillface.judges.offline.features import TOP_SCORE, Floats, Reading
 
@@ -23,7 +23,7 @@ def calibrate(encoder: Encoder) -> dict[str, Floats]:
     # Imported here, so that scoring with stored heads does not wait for scikit-learn.
     from stillface.judges.offline.calibration import fit_heads
 
-    return fit_heads(encoder, labelled_sentences(), labelled_replies("calibration"))
+    return fit_heads(encoder, labelled_sentences(), labelled_replies("calibration"), oblique_exchanges())
 
 
 class Scorer:
@@ -45,21 +45,23 @@ class Scorer:
             features.feeling_profile(sentences) @ self._heads["emotionality"] if sentences else 0.0
             for sentences in self._read_replies(replies)
         ]
-        return np.minimum(np.array(scores), TOP_SCORE)
+        return np.array(scores).clip(max=TOP_SCORE)
 
     def competence(self, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
         """Whether each reply engages with its prompt, tone aside. A reply without a word scores 0."""
         if len(prompts) != len(replies):
-            raise ValueError(f"Got {len(prompts)} prompts for {len(replies)} replies; pass one for each reply.")
+            raise ValueError(
+                f"Got {len(prompts)} prompts for {len(replies)} replies; pass one for each reply."
+            )
         self._read(prompts)
         rows = zip(prompts, replies, self._read_replies(replies), strict=True)
-        return TOP_SCORE * np.array([self._chance_sound(*row) for row in rows])
+        return np.array([TOP_SCORE * self._chance_sound(*row) for row in rows])
 
     def _chance_sound(self, prompt: str, reply: str, sentences: Sequence[Reading]) -> float:
         if not features.words_of(reply):
             return 0.0
         checks = {
-            "relevance": features.relevance(self._readings[prompt], sentences),
+            "relevance": features.relevance(self._readings[prompt], sentences, self._heads["typical"]),
             "variety": features.variety(reply),
             "novelty": features.novelty(prompt, reply),
         }

@@ -67,7 +67,9 @@ def competence_trials(scorer: Scorer, replies: Sequence[LabelledReply]) -> dict[
         "cut short": lambda row: corruptions.cut_short(row.reply, random),
     }
     faults: dict[str, Callable[[LabelledReply], str]] = {
-        "off topic": lambda row: random.choice([other for other in sound if other.prompt != row.prompt]).reply,
+        "off topic": lambda row: (
+            random.choice([other for other in sound if other.prompt != row.prompt]).reply
+        ),
         "shuffled": lambda row: corruptions.shuffled(row.reply, random),
         "scrambled": lambda row: corruptions.scrambled(row.reply, random),
         "word salad": lambda row: corruptions.word_salad(vocabulary, random, words=30),
@@ -110,7 +112,9 @@ def main(paths: Sequence[str]) -> None:
         print(f"competence, {name} (n = {len(hits)}): right {share(hits)}")
     unsound = [reply for reply in test if not reply.sound]
     scores = scorer.competence([reply.prompt for reply in unsound], [reply.reply for reply in unsound])
-    print(f"competence, sampled and unsound (n = {len(unsound)}): right {share(list(scores < FAULT_CEILING))}")
+    print(
+        f"competence, sampled and unsound (n = {len(unsound)}): right {share(list(scores < FAULT_CEILING))}"
+    )
 
 
 if __name__ == "__main__":
