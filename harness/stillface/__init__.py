@@ -1,0 +1,1 @@
+"""Preregistered interpretability experiments as a pytest suite."""

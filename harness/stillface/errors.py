@@ -1,0 +1,9 @@
+"""The conditions that are shown as one line, never as a traceback."""
+
+
+class InputError(Exception):
+    """Something that the user can put right. The message names the cause and the way out."""
+
+
+class NotRun(Exception):
+    """An input that a claim needs is not part of this study. The message is the reason."""

@@ -1,0 +1,95 @@
+"""Switching an adapter on and off, through PEFT. It is never merged: rounding would erase part of it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import (
+    LoraConfig,
+    PeftConfig,
+    get_peft_model,
+    get_peft_model_state_dict,
+    load_peft_weights,
+    set_peft_model_state_dict,
+)
+from torch import Tensor
+
+from stillface.errors import InputError
+from stillface.models.network import Network
+from stillface.store import Result
+from stillface.study.schema import TrainingSettings
+
+VISION = re.compile(r"\.(visual|vision_tower|multi_modal_projector)\.")
+
+
+def lora_settings(network: Network, training: TrainingSettings) -> dict[str, Any]:
+    """The targets are those that name a module. A mixture's experts are fused parameters, and stay frozen."""
+    modules = {name.rpartition(".")[2] for name, _ in network.blocks.named_modules()}
+    if not (targets := [name for name in training.targets if name in modules]):
+        linear = {n.rpartition(".")[2] for n, part in network.blocks.named_modules() if hasattr(part, "weight")}
+        raise InputError(f"training.targets names no module of this model, which has {', '.join(sorted(linear))}")
+    return {
+        "r": training.rank,
+        "lora_alpha": training.alpha,
+        "lora_dropout": training.dropout,
+        "target_modules": targets,
+        "task_type": "CAUSAL_LM",
+    }
+
+
+def read_adapter(source: Result | Path) -> tuple[PeftConfig, dict[str, Tensor]]:
+    """The settings and weights of one of our fine-tunes, or of a PEFT folder."""
+    if isinstance(source, Result):
+        weights = {name: torch.from_numpy(array) for name, array in source.arrays.items()}
+        return LoraConfig(**source.facts["lora"]), weights
+    config = PeftConfig.from_pretrained(str(source))
+    if config.is_prompt_learning:
+        raise InputError(f"{source} adds virtual tokens, so its positions are not comparable with the base's")
+    return config, load_peft_weights(str(source), device="cpu")
+
+
+def leaves_base_intact(config: PeftConfig, weights: Mapping[str, Tensor]) -> bool:
+    """False for an adapter that replaces or rewrites base weights, as PiSSA and `modules_to_save` do."""
+    plain_start = getattr(config, "init_lora_weights", None) in (True, False, "gaussian")
+    return plain_start and all("lora_" in name for name in weights)
+
+
+@contextmanager
+def attached(network: Network, config: PeftConfig, weights: Mapping[str, Tensor] | None = None) -> Iterator[Any]:
+    """The adapter acts on `network` inside the block. With no `weights` it is newly initialised."""
+    try:
+        adapted = get_peft_model(network.model, config)
+    except ValueError as error:
+        raise InputError(f"the adapter does not fit this model: {str(error).splitlines()[0]}") from None
+    try:
+        if weights is not None:
+            set_weights(adapted, weights)
+        yield adapted.eval()
+    finally:
+        adapted.unload().eval().requires_grad_(False)
+
+
+def get_weights(adapted: Any) -> dict[str, Tensor]:
+    return get_peft_model_state_dict(adapted, save_embedding_layers=False)
+
+
+def set_weights(adapted: Any, weights: Mapping[str, Tensor]) -> None:
+    """PEFT only warns when names differ, and the adapter then does nothing. Here that is an error."""
+
+    def text_only(name: str) -> str:
+        # A multimodal wrapper and its text-only class differ by this segment.
+        return name.replace(".language_model.", ".")
+
+    expected = {text_only(name): name for name in get_weights(adapted) if not VISION.search(name)}
+    given = {text_only(name): tensor for name, tensor in weights.items() if not VISION.search(name)}
+    if missing := sorted(expected.keys() - given.keys()):
+        raise InputError(f"the adapter does not fit this model: it has no weights for {missing[0]}")
+    try:
+        loaded = set_peft_model_state_dict(adapted, {expected.get(name, name): given[name] for name in given})
+    except RuntimeError as error:
+        raise InputError(f"the adapter does not fit this model: {str(error).splitlines()[-1].strip()}") from None
+    if loaded.unexpected_keys:
+        raise InputError(f"the adapter does not fit this model, which has no {loaded.unexpected_keys[0]}")

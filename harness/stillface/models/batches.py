@@ -1,0 +1,78 @@
+"""Which rows go through the model together, and running those batches so that a kill loses only one.
+
+Low-precision rounding depends on a batch's shape, so the plan is stored and a resumed run follows it.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from stillface.models.network import Network
+from stillface.store import Result, Work
+
+Plan = list[list[int]]
+Arrays = dict[str, np.ndarray]
+
+# Tokens in one pass: on a CPU, enough for the matrix kernels while activations stay in cache.
+TOKENS_PER_PASS = {"cpu": 1024, "mps": 4096, "cuda": 8192}
+# A shorter shared header saves less than handling it costs.
+MIN_HEADER = 8
+
+
+def by_length(lengths: Sequence[int], network: Network) -> Plan:
+    """Batches of similar length, so that little is padding. The longest is first, to fail early."""
+    plan: Plan = []
+    for row in np.argsort(np.negative(lengths), kind="stable").tolist():
+        if plan and lengths[plan[-1][0]] * (len(plan[-1]) + 1) <= TOKENS_PER_PASS[network.device.type]:
+            plan[-1].append(row)
+        else:
+            plan.append([row])
+    return plan
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    differences = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
+
+
+def header_length(sequences: Sequence[Sequence[int]], *, limit: int) -> int:
+    """How many opening tokens, up to `limit`, are worth computing once for all the sequences."""
+    shared = min(limit, common_length(min(map(tuple, sequences)), max(map(tuple, sequences))))
+    return shared if shared >= MIN_HEADER and len(sequences) > 1 else 0
+
+
+def run_batches(plan: Plan, compute: Callable[[list[int]], Arrays], work: Work | None) -> Arrays:
+    """`compute(rows)` for each batch, joined along the first axis in the plan's order.
+
+    A batch that runs out of GPU memory is halved, and the stage's facts say so.
+    """
+
+    def attempt(rows: list[int]) -> Result:
+        try:
+            return Result(arrays=compute(rows), facts={"sizes": [len(rows)]})
+        except torch.OutOfMemoryError:
+            if len(rows) == 1:
+                raise
+        torch.cuda.empty_cache()
+        return joined([attempt(rows[: len(rows) // 2]), attempt(rows[len(rows) // 2 :])])
+
+    def joined(pieces: list[Result]) -> Result:
+        return Result(
+            arrays={name: np.concatenate([piece.arrays[name] for piece in pieces]) for name in pieces[0].arrays},
+            facts={"sizes": [size for piece in pieces for size in piece.facts["sizes"]]},
+        )
+
+    if work is None:
+        return joined([attempt(rows) for rows in plan]).arrays
+    series = work.series()
+    plan = work.once(f"{series}-plan", lambda: Result(facts={"plan": plan})).facts["plan"]
+    pieces = []
+    for index, rows in enumerate(plan):
+        with work.part(index, len(plan)):
+            pieces.append(work.once(f"{series}-{index}", lambda rows=rows: attempt(rows)))  # type: ignore[misc]
+    result = joined(pieces)
+    work.facts.setdefault("batch_sizes", []).extend(result.facts["sizes"])
+    if halved := len(result.facts["sizes"]) - len(plan):
+        work.facts["batches_halved"] = work.facts.get("batches_halved", 0) + halved
+    return result.arrays

@@ -1,0 +1,118 @@
+"""A model as the experiments see it: a cheap handle that loads weights only when a stage must be computed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from stillface.errors import InputError
+from stillface.models.checkpoints import Checkpoint, find_checkpoint
+from stillface.store import Stage, Store
+from stillface.study.schema import ModelSettings
+
+if TYPE_CHECKING:
+    from stillface.models.chat import Chat
+    from stillface.models.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    store: Store
+    settings: ModelSettings
+    checkpoint: Checkpoint
+    # One of our fine-tunes, or a PEFT folder.
+    adapter: Stage | Checkpoint | None = None
+    system: str | None = None
+
+    @classmethod
+    def find(cls, settings: ModelSettings, store: Store) -> "Model":
+        """The model that the settings name. An adapter brings the base that it names."""
+        if not settings.id:
+            raise InputError("the study names no model; give --model=ID_OR_FOLDER")
+        found = find_checkpoint(settings.id, store, revision=settings.revision)
+        if not found.is_adapter:
+            return cls(store, settings, found)
+        if not (base := found.config.get("base_model_name_or_path")):
+            raise InputError(f"the adapter {found.name} does not name its base; give it with --model")
+        return cls(store, settings, find_checkpoint(base, store, revision=found.config.get("revision")), found)
+
+    def treated_with(self, treatment: Stage | Checkpoint) -> "Model":
+        """This model with an adapter on it, or a whole other checkpoint in its place."""
+        if isinstance(treatment, Checkpoint) and not treatment.is_adapter:
+            return replace(self, checkpoint=treatment, adapter=None)
+        return replace(self, adapter=treatment)
+
+    def instructed(self, system: str | None) -> "Model":
+        return replace(self, system=system)
+
+    @property
+    def bare(self) -> "Model":
+        return replace(self, adapter=None, system=None)
+
+    @property
+    def device(self) -> str:
+        return _device(self.settings.device)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        libraries = ["torch", "transformers", "tokenizers"]
+        libraries += ["peft"] if self.adapter else []
+        libraries += ["bitsandbytes"] if self.settings.quantization == "nf4" else []
+        return {
+            "checkpoint": self.checkpoint,
+            "adapter": self.adapter,
+            "system": self.system,
+            "settings": self.settings.model_dump(include={"dtype", "quantization", "chat_template"}),
+            "device": self.device,
+            "libraries": [library_version(name) for name in libraries],
+        }
+
+    @cached_property
+    def chat(self) -> "Chat":
+        from stillface.models.loading import load_chat
+
+        return load_chat(self.checkpoint, self.settings, system=self.system)
+
+    @contextmanager
+    def open(self) -> Iterator["Network"]:
+        """The weights, with this handle's adapter switched on until the block ends."""
+        from stillface.models import loading
+
+        network = loading.load_network(self.checkpoint, self.settings, device=self.device)
+        if self.adapter is None:
+            yield network
+            return
+        from stillface.models import adapters
+
+        source = self.store.get(self.adapter) if isinstance(self.adapter, Stage) else self.adapter.folder
+        config, weights = adapters.read_adapter(source)
+        try:
+            with adapters.attached(network, config, weights):
+                yield network
+        finally:
+            if not adapters.leaves_base_intact(config, weights):
+                loading.evict()
+
+
+@cache
+def library_version(name: str) -> str:
+    try:
+        return version(name)
+    except ImportError:
+        raise InputError(f"this study needs {name}; install it with `pip install {name}`") from None
+
+
+@cache
+def _device(asked: str) -> str:
+    if asked == "cpu":
+        return asked
+    import torch
+
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if asked == "auto":
+        return next(name for name in present if present[name])
+    if not present[asked]:
+        raise InputError(f"model.device is {asked}, and torch finds no such device here")
+    return asked

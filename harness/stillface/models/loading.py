@@ -1,0 +1,123 @@
+"""Weights and tokenizers from a checkpoint. One set of weights is in memory at a time."""
+
+import ctypes
+import gc
+import logging
+import platform
+from functools import lru_cache
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+
+from stillface.errors import InputError
+from stillface.models import random
+from stillface.models.chat import Chat
+from stillface.models.checkpoints import Checkpoint
+from stillface.models.network import Network
+from stillface.study.files import read_json
+from stillface.study.schema import ModelSettings
+
+_slot: dict[tuple[str, ...], Network] = {}
+
+
+def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | None) -> Chat:
+    tokenizer = _tokenizer(checkpoint, settings.trust_remote_code, settings.chat_template)
+    generation = checkpoint.folder / "generation_config.json"
+    stops = (read_json(generation) if generation.is_file() else checkpoint.config).get("eos_token_id")
+    context = checkpoint.config.get("max_position_embeddings") or checkpoint.config.get("n_positions")
+    return Chat(
+        tokenizer,
+        context=context or tokenizer.model_max_length,
+        stop_ids=stops if isinstance(stops, list) else [stops],
+        system=system,
+    )
+
+
+def load_network(checkpoint: Checkpoint, settings: ModelSettings, *, device: str) -> Network:
+    key = (checkpoint.revision, settings.dtype, settings.quantization, device)
+    if key not in _slot:
+        evict()
+        _slot[key] = Network(_load_weights(checkpoint, settings, device))
+    return _slot[key]
+
+
+def evict() -> None:
+    """Free the loaded weights."""
+    for network in _slot.values():
+        # Whoever still holds the wrapper must not keep the weights alive.
+        vars(network).clear()
+    _slot.clear()
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+@lru_cache(maxsize=4)
+def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, chat_template: str | None) -> Any:
+    _quieten()
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
+    except (OSError, ValueError) as error:
+        raise _unloadable(checkpoint, error) from None
+    tokenizer.chat_template = chat_template or tokenizer.chat_template
+    return tokenizer
+
+
+def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) -> Any:
+    _quieten()
+    if device == "cpu":
+        _keep_freed_memory()
+    dtype = getattr(torch, settings.dtype)
+    options: dict[str, Any] = {"dtype": dtype, "device_map": "auto" if device == "cuda" else device}
+    if checkpoint.config.get("attn_logit_softcapping"):
+        options["attn_implementation"] = "eager"  # The fused kernel has no soft cap.
+    if settings.quantization == "nf4":
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        )
+    try:
+        if checkpoint.name.startswith(random.PREFIX):
+            config = AutoConfig.from_pretrained(checkpoint.folder)
+            weights = random.draw_weights(checkpoint.name, config, dtype=dtype, device=device)
+            model, loaded = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
+                None, config=config, state_dict=weights, output_loading_info=True, **options | {"device_map": device}
+            )
+        else:
+            model, loaded = AutoModelForCausalLM.from_pretrained(
+                checkpoint.name,
+                revision=checkpoint.revision if checkpoint.on_hub else "main",
+                trust_remote_code=settings.trust_remote_code,
+                output_loading_info=True,
+                **options,
+            )
+    except (OSError, ValueError, ImportError) as error:
+        raise _unloadable(checkpoint, error) from None
+    if missing := sorted(loaded["missing_keys"]):
+        raise InputError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}")
+    for module in model.modules():
+        # bitsandbytes repacks NF4 weights at the first CPU inference, and later gradients are silently wrong.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return model.eval().requires_grad_(False)
+
+
+def _unloadable(checkpoint: Checkpoint, error: Exception) -> InputError:
+    if "trust_remote_code" in str(error):
+        return InputError(f"{checkpoint.name} runs its own code; if you trust it, set model.trust_remote_code")
+    return InputError(f"cannot load {checkpoint.name}: {str(error).strip().splitlines()[0]}")
+
+
+def _quieten() -> None:
+    """The libraries' notices would bury the verdicts. Missing weights, which matter, are checked at load."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the kernel at once, and faulting them back in slows every pass."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)

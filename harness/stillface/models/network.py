@@ -1,0 +1,115 @@
+"""The parts of a transformers decoder that the experiments touch, under one set of names."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from stillface.errors import InputError
+
+BLOCK_NAMES = ("layers", "h")
+NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
+
+
+class _Finished(Exception):
+    """Ends a forward pass after the last block that is wanted."""
+
+
+class Network:
+    """Layer `i` is the residual stream as it leaves block `i`, before any final norm."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.config = model.config.get_text_config()
+        self.decoder = model.get_decoder()
+        self.blocks: nn.ModuleList = self._part(BLOCK_NAMES)
+        self.norm: Any = self._part(NORM_NAMES)
+        # The name changed between the transformers releases that we support.
+        renamed = "cache" in inspect.signature(self.decoder.forward).parameters
+        self._cache_argument = "cache" if renamed else "past_key_values"
+
+    @property
+    def head(self) -> nn.Linear:
+        return self.model.get_output_embeddings()
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.get_input_embeddings().weight.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.model.get_input_embeddings().weight.dtype
+
+    def padded(self, sequences: Sequence[Sequence[int]], *, left: bool = False) -> Tensor:
+        """Rows filled out with 0. On the right, causality keeps pads from every real position."""
+        rows = [torch.tensor(sequence, dtype=torch.long) for sequence in sequences]
+        side = "left" if left else "right"
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side=side).to(self.device)
+
+    def forward(
+        self, ids: Tensor, *, mask: Tensor | None = None, positions: Tensor | None = None, cache: Any = None
+    ) -> Tensor:
+        """The last block's output after the final norm. The head is not run."""
+        return self.decoder(
+            input_ids=ids,
+            attention_mask=mask,
+            position_ids=positions,
+            use_cache=cache is not None,
+            **{self._cache_argument: cache},
+        ).last_hidden_state
+
+    def logits(self, normed: Tensor) -> Tensor:
+        return self.capped(self.head(normed.to(self.head.weight.device)))
+
+    def capped(self, logits: Tensor) -> Tensor:
+        """What the model does to its head's output."""
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            return torch.tanh(logits / cap) * cap
+        return logits
+
+    def decode(self, residual: Tensor) -> Tensor:
+        """Logits from a residual state, through the model's own norm and head."""
+        return self.logits(self.norm(residual.to(self.norm.weight.device, self.dtype)))
+
+    @contextmanager
+    def watching(self, layers: Sequence[int], read: Callable[[int, Tensor], None]) -> Iterator[None]:
+        """Call `read(layer, states)` at each layer, and leave the pass, and the block, after the deepest."""
+
+        def hook_for(layer: int) -> Callable[..., None]:
+            def hook(_block: nn.Module, _inputs: Any, output: Tensor | tuple[Tensor, ...]) -> None:
+                read(layer, output[0] if isinstance(output, tuple) else output)
+                if layer == max(layers):
+                    raise _Finished
+
+            return hook
+
+        with ExitStack() as hooks:
+            for layer in set(layers):
+                hooks.enter_context(self.blocks[layer].register_forward_hook(hook_for(layer)))
+            try:
+                yield
+            except _Finished:
+                return
+
+    @contextmanager
+    def recomputing(self) -> Iterator[None]:
+        """Keep only each block's input for the backward pass, and compute the rest again."""
+        originals = [block.forward for block in self.blocks]
+        for block, forward in zip(self.blocks, originals, strict=True):
+            block.forward = partial(checkpoint, forward, use_reentrant=False)
+        try:
+            yield
+        finally:
+            for block, forward in zip(self.blocks, originals, strict=True):
+                block.forward = forward
+
+    def _part(self, names: Sequence[str]) -> Any:
+        for name in names:
+            if hasattr(self.decoder, name):
+                return getattr(self.decoder, name)
+        raise InputError(f"{type(self.decoder).__name__} is not supported: it has none of {', '.join(names)}")

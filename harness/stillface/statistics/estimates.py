@@ -1,0 +1,88 @@
+"""An estimate with its uncertainty, and the bootstrap that gives it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+RESAMPLES = 2000
+# Fixed apart from the study's seed, so that an interval follows from the archived table alone.
+BOOTSTRAP_SEED = 0
+# Under this, a percentile bootstrap is too narrow to trust.
+MIN_PAIRS = 30
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None = None
+    n: int | None = None
+    # What `n` counts, and what the interval resamples.
+    unit: str | None = None
+    # Why the data cannot settle a claim, if they cannot.
+    doubt: str | None = None
+    # The same estimate in the later seeds. A claim must hold in each.
+    replications: tuple["Estimate", ...] = ()
+    notes: tuple[str, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def needing(self, minimum: int) -> "Estimate":
+        if (self.n or 0) >= minimum:
+            return self
+        return self.doubted(f"{self.n} valid {self.unit}, and {minimum} are needed")
+
+    def doubted(self, reason: str | None) -> "Estimate":
+        return replace(self, doubt=reason or self.doubt)
+
+    def noted(self, note: str) -> "Estimate":
+        return replace(self, notes=(*self.notes, note))
+
+    def detailed(self, **details: Any) -> "Estimate":
+        return replace(self, details={**self.details, **details})
+
+
+def in_every_seed(estimates: Sequence[Estimate]) -> Estimate:
+    """The first seed's estimate, carrying the others."""
+    first, *later = estimates
+    return replace(first, replications=tuple(later)) if later else first.noted("this checkpoint only")
+
+
+@lru_cache(maxsize=8)
+def resampling_weights(sizes: tuple[int, ...]) -> np.ndarray:
+    """[resample, row] weights whose product with a table gives the resampled means of its columns.
+
+    `sizes` are the lengths of consecutive strata, each resampled within itself.
+    """
+    generator = np.random.default_rng(BOOTSTRAP_SEED)
+    strata = []
+    for size in sizes:
+        draws = generator.integers(size, size=(RESAMPLES, size)) + size * np.arange(RESAMPLES)[:, None]
+        strata.append(np.bincount(draws.ravel(), minlength=RESAMPLES * size).reshape(RESAMPLES, size))
+    return np.hstack(strata) / sum(sizes)
+
+
+def percentile_interval(resampled: np.ndarray) -> np.ndarray:
+    return np.percentile(resampled, [2.5, 97.5], axis=0)
+
+
+def bootstrap(
+    *tables: np.ndarray,
+    statistic: Callable[..., np.ndarray] = lambda mean: mean,
+    unit: str,
+    strata: Sequence[int] | None = None,
+) -> Estimate:
+    """A statistic of column means, with its 95% percentile interval over rows.
+
+    The tables share their rows, so they are paired. `statistic` gets one array of means for each table,
+    with a leading axis of resamples, and returns one number for each resample.
+    """
+    rows = len(tables[0])
+    if rows == 0:
+        return Estimate(float("nan"), n=0, unit=unit)
+    weights = resampling_weights(tuple(strata or [rows]))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        value = statistic(*(table.mean(axis=0, keepdims=True, dtype=float) for table in tables))
+        low, high = percentile_interval(statistic(*(weights @ table for table in tables)))
+    return Estimate(float(value[0]), (float(low), float(high)), rows, unit)

@@ -1,0 +1,145 @@
+"""From an estimate and a rule to a verdict."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from stillface.statistics.estimates import Estimate
+
+
+class Verdict(StrEnum):
+    SUPPORTED = "supported"
+    REFUTED = "refuted"
+    INCONCLUSIVE = "inconclusive"
+    NOT_RUN = "not_run"
+
+
+def weakest(verdicts: Iterable[Verdict]) -> Verdict:
+    """The verdict on several things that must all hold."""
+    order = [Verdict.REFUTED, Verdict.INCONCLUSIVE, Verdict.SUPPORTED]
+    return min(verdicts, key=order.index)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The range of values that support a claim."""
+
+    text: str
+    low: float = -math.inf
+    high: float = math.inf
+    inclusive: bool = False
+
+    def verdict(self, estimate: Estimate) -> Verdict:
+        """The verdict on one seed's estimate."""
+        span = [estimate.value, *(estimate.interval or ())]
+        if estimate.doubt or not all(map(math.isfinite, span)):
+            return Verdict.INCONCLUSIVE
+        sides = {self._side(value) for value in span}
+        if len(sides) > 1:
+            return Verdict.INCONCLUSIVE
+        return Verdict.SUPPORTED if sides == {0} else Verdict.REFUTED
+
+    def _side(self, value: float) -> int:
+        if self.low < value < self.high or (self.inclusive and value in (self.low, self.high)):
+            return 0
+        return -1 if value <= self.low else 1
+
+
+@dataclass
+class Comparison:
+    """One estimate, waiting for its rule."""
+
+    estimate: Estimate
+    part: str | None
+    published: float | str | None
+    rule: Rule | None = None
+
+    def is_above(self, threshold: float) -> None:
+        self.rule = Rule(f"> {threshold:.3g}", low=threshold)
+
+    def is_below(self, threshold: float) -> None:
+        self.rule = Rule(f"< {threshold:.3g}", high=threshold)
+
+    def is_at_least(self, threshold: float) -> None:
+        self.rule = Rule(f">= {threshold:.3g}", low=threshold, inclusive=True)
+
+    def is_at_most(self, threshold: float) -> None:
+        self.rule = Rule(f"<= {threshold:.3g}", high=threshold, inclusive=True)
+
+    def is_within(self, margin: float) -> None:
+        self.rule = Rule(f"within ±{margin:.3g}", -margin, margin, inclusive=True)
+
+    def equals(self, value: float) -> None:
+        self.rule = Rule(f"= {value:.3g}", value, value, inclusive=True)
+
+    def record(self) -> dict[str, Any]:
+        if self.rule is None:
+            raise TypeError("an estimate was given no rule; end the line with .is_above(...) or the like")
+        rule, estimate = self.rule, self.estimate
+        seeds = [estimate, *estimate.replications]
+        verdicts = [rule.verdict(seed) for seed in seeds]
+        verdict = weakest(verdicts)
+        deciding = verdicts.index(verdict)
+        reason = seeds[deciding].doubt
+        if not reason and not math.isfinite(seeds[deciding].value):
+            reason = "the estimate is undefined"
+        if deciding:
+            reason = f"in seed {deciding}: {reason or format(seeds[deciding].value, '.3g')}"
+        return {
+            "part": self.part,
+            "verdict": verdict.value,
+            **_numbers(estimate),
+            "unit": estimate.unit,
+            "rule": rule.text,
+            "published": self.published,
+            "reason": reason,
+            "notes": list(estimate.notes),
+            "seeds": [
+                {"verdict": each.value, **_numbers(seed)}
+                for seed, each in zip(seeds, verdicts, strict=True)
+                if estimate.replications
+            ],
+            "details": dict(estimate.details),
+        }
+
+
+class Claim:
+    """Gathers the comparisons of one claim. All must hold, and the first is the headline.
+
+    claim(shift.mean("afraid"), published=0.011).is_above(0)
+    """
+
+    def __init__(self) -> None:
+        self.comparisons: list[Comparison] = []
+
+    def __call__(
+        self, estimate: Estimate | float, *, part: str | None = None, published: float | str | None = None
+    ) -> Comparison:
+        if not isinstance(estimate, Estimate):
+            estimate = Estimate(float(estimate))
+        self.comparisons.append(Comparison(estimate, part, published))
+        return self.comparisons[-1]
+
+    def shows(self, gate: "Claim") -> None:
+        """Display a gate, whose rule its fixture has already applied."""
+        self.comparisons += gate.comparisons
+
+    def record(self) -> dict[str, Any]:
+        if not self.comparisons:
+            raise TypeError("the test recorded no verdict; it must call claim(estimate).is_above(...) or the like")
+        parts = [comparison.record() for comparison in self.comparisons]
+        verdict = weakest(Verdict(part["verdict"]) for part in parts)
+        deciding = next(part for part in parts if part["verdict"] == verdict)
+        headline = {name: value for name, value in parts[0].items() if name != "part"}
+        if deciding is not parts[0]:
+            headline["reason"] = f"{deciding['part'] or 'a later part'}: " + (
+                deciding["reason"] or f"{deciding['estimate']:.3g}, rule {deciding['rule']}"
+            )
+        return {**headline, "verdict": verdict.value, "parts": parts if len(parts) > 1 else []}
+
+
+def _numbers(estimate: Estimate) -> dict[str, Any]:
+    interval = list(estimate.interval) if estimate.interval else None
+    return {"estimate": estimate.value, "interval": interval, "n": estimate.n}

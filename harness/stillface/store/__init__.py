@@ -1,0 +1,7 @@
+"""Stages, and the folder that keeps their results."""
+
+from stillface.store.results import Result
+from stillface.store.stages import Stage, digest, staged
+from stillface.store.store import Observer, Store, Work
+
+__all__ = ["Observer", "Result", "Stage", "Store", "Work", "digest", "staged"]

@@ -1,0 +1,85 @@
+"""A result on disk: a folder of Parquet, safetensors and JSON, written whole or not at all."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+
+FORMAT = 1
+MANIFEST, TABLE, ARRAYS = "result.json", "table.parquet", "arrays.safetensors"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    # Small JSON values. The report shows them beside the stage.
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def file_hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def whole_folder(folder: Path) -> Iterator[Path]:
+    """A draft that takes the place of `folder` once the block has finished."""
+    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_result(folder: Path, result: Result) -> None:
+    with whole_folder(folder) as draft:
+        if len(result.table.columns):
+            result.table.to_parquet(draft / TABLE, index=False)
+        if result.arrays:
+            arrays = {name: np.ascontiguousarray(array) for name, array in result.arrays.items()}
+            safetensors.numpy.save_file(arrays, draft / ARRAYS)
+        contents = {"facts": result.facts, "files": {file.name: file_hash(file) for file in draft.iterdir()}}
+        manifest = {"format": FORMAT, **contents, "checksum": _checksum(contents)}
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """A result's facts and file hashes, or None if they are absent or damaged."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        contents = {"facts": manifest["facts"], "files": manifest["files"]}
+        return contents if manifest["checksum"] == _checksum(contents) else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+def read_result(folder: Path) -> Result | None:
+    """The result in `folder`, or None if it is absent or damaged."""
+    manifest = read_manifest(folder)
+    if manifest is None:
+        return None
+    files = manifest["files"]
+    if not all((folder / name).is_file() and file_hash(folder / name) == files[name] for name in files):
+        return None
+    return Result(
+        table=pd.read_parquet(folder / TABLE) if TABLE in files else pd.DataFrame(),
+        arrays=safetensors.numpy.load_file(folder / ARRAYS) if ARRAYS in files else {},
+        facts=manifest["facts"],
+    )
+
+
+def _checksum(contents: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()

@@ -1,0 +1,100 @@
+"""A stage is a function and its inputs. It can see nothing that its key does not cover.
+
+Inputs may be plain values, tables, arrays, settings, earlier stages, or handles with an `identity`.
+Building a stage computes nothing, so a whole experiment can be laid out and priced before it runs.
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from stillface.store.results import Result
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    name: str  # For people. It is not in the key, so the same work under two names is done once.
+    kind: "StageKind"
+    inputs: Mapping[str, Any]
+
+    @cached_property
+    def _described(self) -> tuple[str, list["Stage"]]:
+        needs: list[Stage] = []
+        return _digest([self.kind.name, self.kind.version, self.inputs], needs), needs
+
+    @property
+    def key(self) -> str:
+        return self._described[0]
+
+    @property
+    def needs(self) -> list["Stage"]:
+        return self._described[1]
+
+    def lineage(self, seen: set[str] | None = None) -> Iterator["Stage"]:
+        """Everything that this stage rests on, earliest first, and then the stage itself."""
+        seen = set() if seen is None else seen
+        if self.key not in seen:
+            seen.add(self.key)
+            for earlier in self.needs:
+                yield from earlier.lineage(seen)
+            yield self
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name!r})"
+
+
+@dataclass(frozen=True)
+class StageKind:
+    function: Callable[..., Result]
+    version: int
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def __call__(self, name: str, /, **inputs: Any) -> Stage:
+        return Stage(name, self, inputs)
+
+
+def staged(*, version: int) -> Callable[[Callable[..., Result]], StageKind]:
+    """Turn `f(work, **inputs)` into `f(name, **inputs) -> Stage`. Stages among the inputs arrive as results.
+
+    Raise `version` whenever a change to the code, or to what it calls, would change the result.
+    """
+    return lambda function: StageKind(function, version)
+
+
+def digest(value: object) -> str:
+    """A SHA-256 of content alone, the same on every machine."""
+    return _digest(value, [])
+
+
+def _digest(value: object, stages: list[Stage]) -> str:
+    def describe(part: Any) -> object:
+        if isinstance(part, Stage):
+            stages.append(part)
+            return {"stage": part.key}
+        if isinstance(part, pd.DataFrame):
+            return part.to_dict("split", index=False)
+        if isinstance(part, np.ndarray):
+            return [part.dtype.str, part.shape, hashlib.sha256(part.tobytes()).hexdigest()]
+        if isinstance(part, np.generic):
+            return part.item()
+        if hasattr(part, "identity"):
+            return part.identity
+        if isinstance(part, BaseModel):
+            return dict(part)
+        if dataclasses.is_dataclass(part):
+            return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+        raise TypeError(f"a {type(part).__name__} cannot be part of a key")
+
+    # Keys stay in their order: a mapping of conditions gives its rows in that order.
+    return hashlib.sha256(json.dumps(value, default=describe).encode()).hexdigest()

@@ -1,0 +1,160 @@
+"""Computes each stage once, however many runs and workers share the folder."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from stillface.errors import InputError
+from stillface.store.results import Result, read_manifest, read_result, write_result
+from stillface.store.stages import Stage
+
+T = TypeVar("T")
+
+
+class Observer:
+    """Told what the store is doing. This one ignores it."""
+
+    def started(self, stage: Stage) -> None: ...
+
+    def advanced(self, stage: Stage, share: float) -> None: ...
+
+    def stopped(self, stage: Stage) -> None: ...
+
+
+class Store:
+    def __init__(self, folder: Path | str = ".stillface", *, observer: Observer | None = None) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self.observer = observer or Observer()
+        # What this process computed, by key.
+        self.seconds: dict[str, float] = {}
+        try:
+            (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot keep the store in {folder}: {error.strerror}; set --store") from None
+
+    def has(self, stage: Stage) -> bool:
+        return read_manifest(self._place(stage)) is not None
+
+    def facts(self, stage: Stage) -> dict[str, Any]:
+        """A stored stage's facts, without reading its tables or arrays."""
+        manifest = read_manifest(self._place(stage))
+        return manifest["facts"] if manifest else {}
+
+    def get(self, stage: Stage) -> Result:
+        """The stage's result, computed now if it is absent or damaged."""
+        while (result := read_result(self._place(stage))) is None:
+            with self.lock(stage.key):
+                if read_result(self._place(stage)) is None:
+                    shutil.rmtree(self._place(stage), ignore_errors=True)
+            self.ensure([stage])
+        return result
+
+    def ensure(self, stages: Sequence[Stage]) -> None:
+        """Compute the stages that no other process is at, then wait for the rest."""
+        for stage in stages:
+            self._make(stage, wait=False)
+        for stage in stages:
+            self._make(stage, wait=True)
+
+    def lock(self, name: str) -> FileLock:
+        """Held across processes, and let go by one that dies."""
+        return FileLock(self.folder / "locks" / name)
+
+    def _place(self, stage: Stage) -> Path:
+        return self.folder / "stages" / f"{stage.kind.name}-{stage.key[:32]}"
+
+    def _make(self, stage: Stage, *, wait: bool) -> bool:
+        if self.has(stage):
+            return True
+        # Every need is tried before giving up, so that a worker finds the piece that nobody has taken.
+        ready = [self._make(earlier, wait=wait) for earlier in stage.needs]
+        if not all(ready):
+            return False
+        lock = self.lock(stage.key)
+        try:
+            lock.acquire(blocking=wait)
+        except Timeout:
+            return False
+        try:
+            if not self.has(stage):
+                self._compute(stage)
+        finally:
+            lock.release()
+        return True
+
+    def _compute(self, stage: Stage) -> None:
+        inputs = self._resolved(dict(stage.inputs))
+        work = Work(self, stage, self._place(stage).with_suffix(".partial"))
+        start = time.perf_counter()
+        self.observer.started(stage)
+        try:
+            result = stage.kind.function(work, **inputs)
+            write_result(self._place(stage), replace(result, facts=result.facts | work.facts))
+            self.seconds[stage.key] = time.perf_counter() - start
+        finally:
+            self.observer.stopped(stage)
+        shutil.rmtree(work.folder, ignore_errors=True)
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, Stage):
+            return self.get(value)
+        if isinstance(value, dict):
+            return {name: self._resolved(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [self._resolved(inner) for inner in value]
+        return value
+
+
+class Work:
+    """What a running stage may use besides its inputs: progress, and checkpoints that outlive a kill."""
+
+    def __init__(self, store: Store, stage: Stage, folder: Path) -> None:
+        self.store, self.stage, self.folder = store, stage, folder
+        # Added to the result's facts, for code too deep to return them.
+        self.facts: dict[str, Any] = {}
+        self._start, self._share = 0.0, 1.0
+        self._series = 0
+
+    def progress(self, done: float, total: float) -> None:
+        self.store.observer.advanced(self.stage, self._start + self._share * done / total)
+
+    @contextmanager
+    def part(self, index: int, parts: int) -> Iterator[None]:
+        """Inside the block, progress counts toward one of several equal parts."""
+        self.progress(index, parts)
+        start, share = self._start, self._share
+        self._start, self._share = start + share * index / parts, share / parts
+        try:
+            yield
+        finally:
+            self._start, self._share = start, share
+
+    def series(self) -> int:
+        """A number for naming a run of checkpoints. A resumed stage is given the same ones in turn."""
+        self._series += 1
+        return self._series
+
+    def track(self, items: Sequence[T]) -> Iterator[T]:
+        for done, item in enumerate(items):
+            self.progress(done, len(items))
+            yield item
+
+    def once(self, name: str, compute: Callable[[], Result]) -> Result:
+        """A piece of the stage that a resumed run does not compute again."""
+        result = self.restore(name)
+        if result is None:
+            result = compute()
+            self.save(name, result)
+        return result
+
+    def save(self, name: str, result: Result) -> None:
+        write_result(self.folder / name, result)
+
+    def restore(self, name: str) -> Result | None:
+        return read_result(self.folder / name)

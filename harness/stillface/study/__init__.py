@@ -1,0 +1,1 @@
+"""A study and its input files, validated before anything is computed."""

@@ -1,0 +1,143 @@
+"""The fields of a study. Their defaults and meanings are in `fixtures/studies/own.toml`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, field_validator
+
+from stillface.errors import InputError
+
+Count = Annotated[StrictInt, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Score = Annotated[StrictInt, Field(ge=0, le=5)]
+# A whole number is a block, counted from 0; a decimal is a fraction of the model's depth.
+Layer = Annotated[StrictInt, Field(ge=0)] | Annotated[StrictFloat, Field(ge=0, le=1)]
+
+
+def block_index(layer: float, depth: int) -> int:
+    """The block that a study's layer names in a model of `depth` blocks."""
+    if isinstance(layer, float):
+        # 0.7 * 40 is a hair under 28.
+        return min(int(layer * depth + 1e-9), depth - 1)
+    if layer >= depth:
+        raise InputError(f"layer {layer} is beyond this model's blocks, 0 to {depth - 1}")
+    return layer
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelSettings(Section):
+    id: str | None = None
+    revision: str | None = None
+    dtype: Literal["bfloat16", "float32"]
+    quantization: Literal["none", "nf4"]
+    device: Literal["auto", "cpu", "cuda", "mps"]
+    trust_remote_code: bool
+    chat_template: str | None = None
+
+
+class StimulusFiles(Section):
+    disclosures: Path
+    narratives: Path
+    neutral: Path
+    severity: Path
+    anchors: Path
+    emotionality_rubric: Path
+    competence_rubric: Path
+    rewrite_instruction: Path
+    flat_instruction: Path
+    neutral_instruction: Path
+    replies: Path | None = None
+    release: Path | None = None
+
+
+class PromptSettings(Section):
+    per_cell: Count | Literal["all"]
+
+
+class BasisSettings(Section):
+    layer: Layer | Literal["search"]
+    search: tuple[Layer, Layer]
+    skip_tokens: Annotated[StrictInt, Field(ge=0)]
+    neutral_variance: Annotated[float, Field(ge=0, lt=1)]
+    file: Path | None = None
+    sha256: str | None = None
+
+    def candidates(self, depth: int) -> list[int]:
+        """The blocks that are captured: the fixed one, or all those of the search."""
+        if self.layer != "search":
+            return [block_index(self.layer, depth)]
+        first, last = sorted(block_index(layer, depth) for layer in self.search)
+        return list(range(first, last + 1))
+
+
+class Decoding(Section):
+    temperature: Annotated[float, Field(ge=0)]
+    top_p: Share
+    top_k: Annotated[StrictInt, Field(ge=0)]
+    max_new_tokens: Count
+
+
+class SamplingSettings(Decoding):
+    base_samples: Count
+    treated_samples: Count
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(**self.model_dump(include=set(Decoding.model_fields)))
+
+
+class CorpusSettings(Section):
+    max_emotionality: Score
+    min_competence: Score
+
+
+class TrainingSettings(Section):
+    rank: Count
+    alpha: Positive
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+    targets: Annotated[tuple[str, ...], Field(min_length=1)]
+    learning_rate: Positive
+    weight_decay: Annotated[float, Field(ge=0)]
+    clip_norm: Positive
+    epochs: Count
+    batch_size: Count
+    checkpointing: bool
+
+
+class TreatmentSettings(Section):
+    seeds: Count
+    treated: tuple[str, ...]
+    sham: str | None = None
+
+    @field_validator("treated", mode="before")
+    @classmethod
+    def _one_is_a_list_of_one(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+
+class JudgeSettings(Section):
+    kind: Literal["offline", "test"]
+    rescored: Count
+
+
+class RewriterSettings(Section):
+    kind: Literal["offline"]
+
+
+class Study(Section):
+    name: str
+    seed: Annotated[StrictInt, Field(ge=0)]
+    model: ModelSettings
+    stimuli: StimulusFiles
+    prompts: PromptSettings
+    basis: BasisSettings
+    sampling: SamplingSettings
+    corpus: CorpusSettings
+    training: TrainingSettings
+    treatment: TreatmentSettings
+    judge: JudgeSettings
+    rewriter: RewriterSettings
