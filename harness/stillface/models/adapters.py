@@ -18,6 +18,7 @@ from peft import (
 from torch import Tensor
 
 from stillface.errors import InputError
+from stillface.models import lora
 from stillface.models.network import Network
 from stillface.store import Result
 from stillface.study.schema import TrainingSettings
@@ -67,6 +68,7 @@ def attached(network: Network, config: PeftConfig, weights: Mapping[str, Tensor]
     try:
         if weights is not None:
             set_weights(adapted, weights)
+        lora.shorten(adapted)
         yield adapted.eval()
     finally:
         adapted.unload().eval().requires_grad_(False)

@@ -1,52 +1,76 @@
-"""Key-value caches for sampling: room reserved ahead, and earlier tokens reused."""
+"""Key-value caches: room reserved ahead, and earlier tokens reused."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from stillface.models.batches import common_length
 from stillface.models.network import Network
 
+# The cache grows by this many tokens at a time: few copies and few shapes, and little of it unused.
+GROWTH = {"cpu": 16, "mps": 64, "cuda": 64}
+
 
 class ReservedLayer(DynamicLayer):  # type: ignore[misc]
-    """Writes each token in place, where the stock layer copies the whole cache at every step."""
+    """Writes each token in place, where the stock layer copies the whole cache at every step.
 
-    def __init__(self, capacity: int) -> None:
+    Attention sees the whole buffer, which is contiguous, and the causal mask hides what is unused.
+    """
+
+    keys: Tensor
+    values: Tensor
+
+    def __init__(self, growth: int) -> None:
         super().__init__()
-        self.capacity = capacity
-        self.buffers: list[Tensor] = []
+        self.growth, self.length = growth, 0
 
     def update(self, keys: Tensor, values: Tensor, *_args: Any, **_kwargs: Any) -> tuple[Tensor, Tensor]:
-        start = self.get_seq_length()
-        if not self.buffers:
+        if not self.is_initialized:
             self.lazy_initialization(keys, values)
-            self.buffers = [self._reserve(new) for new in (keys, values)]
-        for buffer, new in zip(self.buffers, (keys, values), strict=True):
-            buffer[:, :, start : start + new.shape[2]] = new
-        return self._expose(start + keys.shape[2])
-
-    def reorder_cache(self, rows: Tensor) -> None:
-        live = [states[rows.to(states.device)] for states in (self.keys, self.values)]
-        self.buffers, self.is_initialized = [], False
-        self.update(*live)
-
-    def _reserve(self, like: Tensor) -> Tensor:
-        return like.new_empty(*like.shape[:2], self.capacity, like.shape[3])
-
-    def _expose(self, length: int) -> tuple[Tensor, Tensor]:
-        self.keys, self.values = (buffer[:, :, :length] for buffer in self.buffers)
+            self.keys, self.values = keys[:, :, :0], values[:, :, :0]
+        if extra := self.get_mask_sizes(keys.shape[2])[0] - self.keys.shape[2]:
+            self.keys, self.values = (pad(buffer, (0, 0, 0, extra)) for buffer in (self.keys, self.values))
+        start, self.length = self.length, self.length + keys.shape[2]
+        self.keys[:, :, start : self.length] = keys
+        self.values[:, :, start : self.length] = values
         return self.keys, self.values
 
+    def get_seq_length(self) -> int:
+        return self.length
 
-def reserved_cache(network: Network, capacity: int) -> DynamicCache:
+    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
+        return math.ceil((self.length + query_length) / self.growth) * self.growth, 0
+
+
+def reserved_cache(network: Network) -> DynamicCache:
     cache = DynamicCache(config=network.config)
-    cache.layers = [ReservedLayer(capacity) if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    growth = GROWTH[network.device.type]
+    cache.layers = [ReservedLayer(growth) if type(layer) is DynamicLayer else layer for layer in cache.layers]
     return cache
+
+
+def read_header(network: Network, ids: Sequence[int]) -> DynamicCache | None:
+    """The cache of one sequence, or None for an empty one."""
+    if not ids:
+        return None
+    cache = DynamicCache(config=network.config)
+    network.forward(network.padded([ids]), cache=cache)
+    return cache
+
+
+def continue_from(network: Network, header: DynamicCache | None, ids: Tensor, *, start: int) -> Tensor:
+    """Run right-padded rows that all follow one header of `start` tokens, whose cache is used up."""
+    if header is not None:
+        header.reorder_cache(ids.new_zeros(len(ids)))
+    positions = torch.arange(start, start + ids.shape[1], device=ids.device).expand_as(ids)
+    return network.forward(ids, positions=positions, cache=header)
 
 
 def attends_to_everything(network: Network) -> bool:

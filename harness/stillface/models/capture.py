@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
-from transformers import DynamicCache
 
 from stillface.models.batches import Arrays, by_length, header_length, run_batches
+from stillface.models.caches import continue_from, read_header
 from stillface.models.network import Network
 from stillface.store import Work
 
@@ -42,9 +42,7 @@ def capture(
     passes = _share_passes(spans)
     sequences, members = list(passes), list(passes.values())
     shared = header_length(sequences, limit=min(span.positions.start for span in spans))
-    header = DynamicCache(config=network.config) if shared else None
-    if header is not None:
-        network.forward(network.padded([sequences[0][:shared]]), cache=header)
+    header = read_header(network, sequences[0][:shared])
 
     def read_batch(rows: list[int]) -> Arrays:
         ids = network.padded([sequences[row][shared:] for row in rows])
@@ -58,12 +56,8 @@ def capture(
             flat = states.flatten(0, 1).float()
             pooled[layer] = embedding_bag(tokens.to(flat.device), flat, offsets.to(flat.device), mode="mean")
 
-        cache = copy.deepcopy(header)
-        if cache is not None:
-            cache.reorder_cache(ids.new_zeros(len(rows)))
-        positions = torch.arange(shared, shared + ids.shape[1], device=ids.device).expand_as(ids)
         with network.watching(layers, pool):
-            network.forward(ids, positions=positions, cache=cache)
+            continue_from(network, copy.deepcopy(header), ids, start=shared)
         states = np.stack([pooled[layer].cpu().numpy() for layer in layers], axis=1)
         return {"states": states, "spans": np.array([member for _, member in placed])}
 
@@ -83,7 +77,8 @@ def every_position(network: Network, ids: Sequence[int], *, layers: Sequence[int
 
 def capture_plainly(network: Network, spans: Sequence[Span], *, layers: Sequence[int]) -> np.ndarray:
     """What `capture` must equal."""
-    pooled = [every_position(network, span.ids, layers=layers)[:, span.start :].mean(dim=1) for span in spans]
+    with network.stock():
+        pooled = [every_position(network, s.ids, layers=layers)[:, s.start :].mean(dim=1) for s in spans]
     return torch.stack(pooled).numpy()
 
 

@@ -119,5 +119,5 @@ def _keep_freed_memory() -> None:
     """glibc returns large blocks to the kernel at once, and faulting them back in slows every pass."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 128 << 20)
         ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)

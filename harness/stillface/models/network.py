@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from stillface.errors import InputError
+from stillface.models import attention
 
 BLOCK_NAMES = ("layers", "h")
 NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
@@ -29,6 +30,9 @@ class Network:
         self.decoder = model.get_decoder()
         self.blocks: nn.ModuleList = self._part(BLOCK_NAMES)
         self.norm: Any = self._part(NORM_NAMES)
+        self._stock_attention = self.config._attn_implementation
+        if self.device.type == "cpu" and self.config.model_type in attention.FAMILIES:
+            self.config._attn_implementation = attention.GROUPED
         # The name changed between the transformers releases that we support.
         renamed = "cache" in inspect.signature(self.decoder.forward).parameters
         self._cache_argument = "cache" if renamed else "past_key_values"
@@ -95,6 +99,15 @@ class Network:
                 yield
             except _Finished:
                 return
+
+    @contextmanager
+    def stock(self) -> Iterator[None]:
+        """The model's attention as transformers ships it, to check ours against."""
+        ours, self.config._attn_implementation = self.config._attn_implementation, self._stock_attention
+        try:
+            yield
+        finally:
+            self.config._attn_implementation = ours
 
     @contextmanager
     def recomputing(self) -> Iterator[None]:

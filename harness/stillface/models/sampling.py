@@ -74,10 +74,9 @@ class Sampler:
 
     def _read_header(self, prompts: Sequence[Sequence[int]]) -> None:
         if length := header_length(prompts, limit=min(map(len, prompts)) - 1):
-            ids = self.network.padded([prompts[0][:length]])
-            cache = DynamicCache(config=self.network.config)
-            self.network.forward(ids, cache=cache)
-            self._known = [caches.Prefix.taken_from(cache, 0, torch.ones_like(ids), prompts[0][:length])]
+            header = prompts[0][:length]
+            cache = caches.read_header(self.network, header)
+            self._known = [caches.Prefix.taken_from(cache, 0, torch.ones(1, length), header)]
 
     def _prefill(self, prompts: Sequence[Sequence[int]]) -> tuple[DynamicCache, Tensor, Tensor]:
         """The cache, its mask, and the state that predicts each prompt's first reply token."""
@@ -87,7 +86,7 @@ class Sampler:
         ids = network.padded(rests, left=True)
         past = network.padded([[1] * known for _, known in matches])
         mask = torch.cat([past, network.padded([[1] * len(rest) for rest in rests], left=True)], dim=1)
-        cache = caches.reserved_cache(network, mask.shape[1] + self.decoding.max_new_tokens)
+        cache = caches.reserved_cache(network)
         if past.shape[1]:
             caches.restore(cache, matches)
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)

@@ -11,7 +11,8 @@ from peft import LoraConfig
 from torch import Tensor
 
 from stillface.errors import InputError
-from stillface.models import adapters
+from stillface.models import adapters, caches
+from stillface.models.batches import header_length
 from stillface.models.chat import Chat
 from stillface.models.network import Network
 from stillface.store import Result, Work
@@ -32,12 +33,19 @@ class Example:
         return cls(chat.prompt(prompt, room=len(ids)), ids)
 
 
-def reply_log_probabilities(network: Network, examples: Sequence[Example]) -> Tensor:
-    """The log probability of every reply token, example after example, by teacher forcing."""
-    ids = network.padded([[*example.prompt, *example.reply[:-1]] for example in examples])
+def reply_log_probabilities(network: Network, examples: Sequence[Example], *, share: bool = True) -> Tensor:
+    """The log probability of every reply token, example after example, by teacher forcing.
+
+    With `share`, a header that the prompts have in common is computed once.
+    """
+    prompts = [example.prompt for example in examples]
+    # A recurrent cache is written in place, which gradients cannot pass through.
+    share = share and caches.attends_to_everything(network)
+    shared = header_length(prompts, limit=min(map(len, prompts)) - 1) if share else 0
+    ids = network.padded([[*example.prompt[shared:], *example.reply[:-1]] for example in examples])
     # By position, never by token id: the pad may be the end-of-turn token.
-    predicts_reply = network.padded([[0] * (len(e.prompt) - 1) + [1] * len(e.reply) for e in examples]).bool()
-    states = network.forward(ids)
+    predicts_reply = network.padded([[0] * (len(e.prompt) - shared - 1) + [1] * len(e.reply) for e in examples]).bool()
+    states = caches.continue_from(network, caches.read_header(network, prompts[0][:shared]), ids, start=shared)
     logits = network.logits(states[predicts_reply.to(states.device)]).float()
     targets = torch.tensor([token for example in examples for token in example.reply], device=logits.device)
     return -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
@@ -67,7 +75,9 @@ def train_adapter(
                 for step in range(len(losses), len(batches)):
                     work.progress(step, len(batches))
                     torch.manual_seed(step_seeds[step])
-                    loss = -reply_log_probabilities(network, [examples[row] for row in batches[step]]).mean()
+                    batch = [examples[row] for row in batches[step]]
+                    # Recomputing a block would add its keys to the header's cache twice.
+                    loss = -reply_log_probabilities(network, batch, share=not settings.checkpointing).mean()
                     loss.backward()
                     if not torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm, foreach=True).isfinite():
                         raise InputError(f"training diverged at step {step}; lower training.learning_rate")
