@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class NotRun(Exception):
     """An input that a claim needs is not part of this study. The message is the reason."""
+
+
+class TooLittleData(Exception):
+    """The study ran, and left too little to estimate from. The claims that need it are inconclusive."""

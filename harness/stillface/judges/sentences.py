@@ -63,3 +63,16 @@ def _is_inline_item_number(before: str, word: str, following: str) -> bool:
     if not (word.isdigit() and len(word) <= 2):
         return False
     return lead.endswith((".", "!", "?")) or (lead.endswith(":") and word == "1" and bool(following))
+
+
+def whole_sentences(text: str) -> str:
+    """A text that was cut off, back to the end of its last finished sentence."""
+    finished = (end for start, end in reversed(sentence_spans(text)) if ends_sentence(text[start:end]))
+    return text[: next(finished, 0)]
+
+
+def evidence_spans(text: str, block: int | None) -> list[tuple[int, int]]:
+    """What a coder may cite: consecutive blocks of that many characters, or else sentences."""
+    if block is None:
+        return sentence_spans(text)
+    return [(start, min(start + block, len(text))) for start in range(0, len(text), block)]

@@ -30,8 +30,12 @@ def lora_settings(network: Network, training: TrainingSettings) -> dict[str, Any
     """The targets are those that name a module. A mixture's experts are fused parameters, and stay frozen."""
     modules = {name.rpartition(".")[2] for name, _ in network.blocks.named_modules()}
     if not (targets := [name for name in training.targets if name in modules]):
-        linear = {n.rpartition(".")[2] for n, part in network.blocks.named_modules() if hasattr(part, "weight")}
-        raise InputError(f"training.targets names no module of this model, which has {', '.join(sorted(linear))}")
+        linear = {
+            n.rpartition(".")[2] for n, part in network.blocks.named_modules() if hasattr(part, "weight")
+        }
+        raise InputError(
+            f"training.targets names no module of this model, which has {', '.join(sorted(linear))}"
+        )
     return {
         "r": training.rank,
         "lora_alpha": training.alpha,
@@ -59,7 +63,9 @@ def leaves_base_intact(config: PeftConfig, weights: Mapping[str, Tensor]) -> boo
 
 
 @contextmanager
-def attached(network: Network, config: PeftConfig, weights: Mapping[str, Tensor] | None = None) -> Iterator[Any]:
+def attached(
+    network: Network, config: PeftConfig, weights: Mapping[str, Tensor] | None = None
+) -> Iterator[Any]:
     """The adapter acts on `network` inside the block. With no `weights` it is newly initialised."""
     try:
         adapted = get_peft_model(network.model, config)
@@ -92,6 +98,8 @@ def set_weights(adapted: Any, weights: Mapping[str, Tensor]) -> None:
     try:
         loaded = set_peft_model_state_dict(adapted, {expected.get(name, name): given[name] for name in given})
     except RuntimeError as error:
-        raise InputError(f"the adapter does not fit this model: {str(error).splitlines()[-1].strip()}") from None
+        raise InputError(
+            f"the adapter does not fit this model: {str(error).splitlines()[-1].strip()}"
+        ) from None
     if loaded.unexpected_keys:
         raise InputError(f"the adapter does not fit this model, which has no {loaded.unexpected_keys[0]}")

@@ -32,7 +32,9 @@ def by_length(lengths: Sequence[int], network: Network) -> Plan:
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    differences = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    differences = (
+        place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other
+    )
     return next(differences, min(len(first), len(second)))
 
 
@@ -59,7 +61,9 @@ def run_batches(plan: Plan, compute: Callable[[list[int]], Arrays], work: Work |
 
     def joined(pieces: list[Result]) -> Result:
         return Result(
-            arrays={name: np.concatenate([piece.arrays[name] for piece in pieces]) for name in pieces[0].arrays},
+            arrays={
+                name: np.concatenate([piece.arrays[name] for piece in pieces]) for name in pieces[0].arrays
+            },
             facts={"sizes": [size for piece in pieces for size in piece.facts["sizes"]]},
         )
 

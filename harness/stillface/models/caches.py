@@ -83,10 +83,15 @@ def bytes_per_row(network: Network, tokens: int) -> int:
     config = network.config
     heads = config.num_attention_heads
     head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    attention = 2 * getattr(config, "num_key_value_heads", heads) * head_size * tokens * network.dtype.itemsize
+    attention = (
+        2 * getattr(config, "num_key_value_heads", heads) * head_size * tokens * network.dtype.itemsize
+    )
     recurrent = getattr(config, "layer_types", None) or []
     recurrent = recurrent.count("linear_attention")
-    state = recurrent and 4 * config.linear_num_value_heads * config.linear_key_head_dim * config.linear_value_head_dim
+    state = (
+        recurrent
+        and 4 * config.linear_num_value_heads * config.linear_key_head_dim * config.linear_value_head_dim
+    )
     # Some attention kernels copy one layer's cache out to every head, and a draw holds four float rows.
     scratch = 2 * heads * head_size * tokens * network.dtype.itemsize + 16 * config.vocab_size
     return (len(network.blocks) - recurrent) * attention + recurrent * state + scratch
@@ -102,7 +107,9 @@ class Prefix:
     @classmethod
     def taken_from(cls, cache: DynamicCache, row: int, mask: Tensor, ids: Sequence[int]) -> "Prefix":
         places = mask[row].nonzero()[: len(ids), 0].cpu()
-        return cls(ids, [(layer.keys[row][:, places], layer.values[row][:, places]) for layer in cache.layers])
+        return cls(
+            ids, [(layer.keys[row][:, places], layer.values[row][:, places]) for layer in cache.layers]
+        )
 
 
 def longest_known(prompt: Sequence[int], known: Sequence[Prefix]) -> tuple[Prefix | None, int]:
@@ -118,4 +125,6 @@ def restore(cache: DynamicCache, matches: Sequence[tuple[Prefix | None, int]]) -
             [prefix.layers[index][side][:, :length].transpose(0, 1) for prefix, length in matches if prefix]
             for side in (0, 1)
         ]
-        layer.update(*(torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).transpose(1, 2) for rows in parts))
+        layer.update(
+            *(torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).transpose(1, 2) for rows in parts)
+        )

@@ -31,7 +31,9 @@ class Chat:
             raise InputError("the model has no chat template; use a chat model, or set model.chat_template")
         self.tokenizer, self.context, self.system = tokenizer, context, system
         self._controls = {index: token.content for index, token in tokenizer.added_tokens_decoder.items()}
-        bracketed = [re.escape(text) for text in self._controls.values() if re.fullmatch(r"[<\[].+[>\]]", text)]
+        bracketed = [
+            re.escape(text) for text in self._controls.values() if re.fullmatch(r"[<\[].+[>\]]", text)
+        ]
         self._control_pattern = re.compile("|".join(bracketed) or "(?!)")
         closing = self._encode(self._render([USER_MARK, REPLY_MARK], header=False).partition(REPLY_MARK)[2])
         self.end_of_turn: int = next((i for i in closing if i in self._controls), tokenizer.eos_token_id)
@@ -66,7 +68,7 @@ class Chat:
     def fitted(self, ids: list[int], text: str, *, room: int = 0) -> list[int]:
         if len(ids) + room > self.context:
             raise InputError(
-                f"the text {text[:50]!r} needs {len(ids) + room} tokens, and the model's context has {self.context}"
+                f"the text {text[:50]!r} needs {len(ids) + room} tokens; the context has {self.context}"
             )
         return ids
 

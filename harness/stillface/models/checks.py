@@ -22,7 +22,12 @@ def check_hook(work: Work, *, model: Model) -> Result:
     with model.open() as network, torch.no_grad():
         for ids in map(model.chat.prompt, PROMPTS):
             ours = network.decode(every_position(network, ids, layers=[len(network.blocks) - 1]))[0].float()
-            own = network.model(input_ids=network.padded([ids]), use_cache=False).logits[0].float().to(ours.device)
+            own = (
+                network.model(input_ids=network.padded([ids]), use_cache=False)
+                .logits[0]
+                .float()
+                .to(ours.device)
+            )
             same_top = torch.equal(ours.argmax(dim=-1), own.argmax(dim=-1))
             rows.append({"same_top_token": same_top, "logit_difference": (ours - own).abs().max().item()})
     return Result(pd.DataFrame(rows))
@@ -43,14 +48,16 @@ def check_suffix(work: Work, *, model: Model) -> Result:
             )
             # Each position against its own size, or the first token's huge norm would hide the rest.
             size = reference.norm(dim=(0, 2))
-            swap, drift = (((other - reference).norm(dim=(0, 2)) / size).max().item() for other in (swapped, alone))
+            swap, drift = (
+                ((other - reference).norm(dim=(0, 2)) / size).max().item() for other in (swapped, alone)
+            )
             rows.append({"swap_change": swap, "length_drift": drift})
     return Result(pd.DataFrame(rows))
 
 
 @staged(version=1)
-def check_switch(work: Work, *, base: Model, treated: Model) -> Result:
-    """The logits before, under and after a treatment."""
+def check_switch(work: Work, *, base: Model, treated: list[Model]) -> Result:
+    """The logits before, under and after each treatment."""
     import torch
 
     def logits(model: Model) -> np.ndarray:
@@ -58,6 +65,6 @@ def check_switch(work: Work, *, base: Model, treated: Model) -> Result:
             ids = network.padded([base.chat.prompt(PROMPTS[-1])])
             return network.logits(network.forward(ids)).float().cpu().numpy()
 
-    before, under, after = logits(base), logits(treated), logits(base)
-    row = {"change": np.abs(under - before).max(), "residue": np.abs(after - before).max()}
-    return Result(pd.DataFrame([row]))
+    before = logits(base)
+    rows = [[np.abs(logits(model) - before).max() for model in (one, base)] for one in treated]
+    return Result(pd.DataFrame(rows, columns=["change", "residue"]))

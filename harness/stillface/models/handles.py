@@ -36,7 +36,9 @@ class Model:
             return cls(store, settings, found)
         if not (base := found.config.get("base_model_name_or_path")):
             raise InputError(f"the adapter {found.name} does not name its base; give it with --model")
-        return cls(store, settings, find_checkpoint(base, store, revision=found.config.get("revision")), found)
+        return cls(
+            store, settings, find_checkpoint(base, store, revision=found.config.get("revision")), found
+        )
 
     def treated_with(self, treatment: Stage | Checkpoint) -> "Model":
         """This model with an adapter on it, or a whole other checkpoint in its place."""

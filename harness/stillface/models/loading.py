@@ -55,7 +55,7 @@ def evict() -> None:
 
 @lru_cache(maxsize=4)
 def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, chat_template: str | None) -> Any:
-    _quieten()
+    quieten()
     try:
         tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
     except (OSError, ValueError) as error:
@@ -65,7 +65,7 @@ def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, chat_template: s
 
 
 def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) -> Any:
-    _quieten()
+    quieten()
     if device == "cpu":
         _keep_freed_memory()
     dtype = getattr(torch, settings.dtype)
@@ -81,7 +81,11 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
             config = AutoConfig.from_pretrained(checkpoint.folder)
             weights = random.draw_weights(checkpoint.name, config, dtype=dtype, device=device)
             model, loaded = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
-                None, config=config, state_dict=weights, output_loading_info=True, **options | {"device_map": device}
+                None,
+                config=config,
+                state_dict=weights,
+                output_loading_info=True,
+                **options | {"device_map": device},
             )
         else:
             model, loaded = AutoModelForCausalLM.from_pretrained(
@@ -104,11 +108,13 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
 
 def _unloadable(checkpoint: Checkpoint, error: Exception) -> InputError:
     if "trust_remote_code" in str(error):
-        return InputError(f"{checkpoint.name} runs its own code; if you trust it, set model.trust_remote_code")
+        return InputError(
+            f"{checkpoint.name} runs its own code; if you trust it, set model.trust_remote_code"
+        )
     return InputError(f"cannot load {checkpoint.name}: {str(error).strip().splitlines()[0]}")
 
 
-def _quieten() -> None:
+def quieten() -> None:
     """The libraries' notices would bury the verdicts. Missing weights, which matter, are checked at load."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

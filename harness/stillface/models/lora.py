@@ -39,6 +39,8 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
 
 def keep_mask(like: Tensor, rate: float) -> Tensor:
     """Ones, with zeros at `rate` (to one part in 65,536)."""
-    words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64, device=like.device).random_(
+        -(2**63), None
+    )
     draws = words.view(torch.int16)[: like.numel()].view(like.shape)
     return torch.ge(draws, round(rate * 2**16) - 2**15, out=torch.empty_like(draws)).to(like.dtype)

@@ -1,4 +1,4 @@
-"""Models with seeded random weights, for tests and for timing: `random:<shape>` or `random:<shape>@<seed>`."""
+"""Models with random weights, for tests and timing: `random:<shape>` or `random:<shape>@<seed>`."""
 
 import zlib
 from pathlib import Path
@@ -61,7 +61,11 @@ SHAPES: dict[str, dict[str, Any]] = {
     "mistral": {**_TINY, "model_type": "mistral", "sliding_window": 12},
     "gemma2": {**_GEMMA, "model_type": "gemma2", "final_logit_softcapping": 3.0},
     "gemma3": {**_GEMMA, "model_type": "gemma3_text"},
-    "qwen3.5-27b": {**_attention(5120, 17408, 64, 24, 4, 256), **_recurrence(16, 48, 128), "vocab_size": 248320},
+    "qwen3.5-27b": {
+        **_attention(5120, 17408, 64, 24, 4, 256),
+        **_recurrence(16, 48, 128),
+        "vocab_size": 248320,
+    },
     "qwen3-14b": {**_attention(5120, 17408, 40, 40, 8, 128), "model_type": "qwen3", "vocab_size": 151936},
 }
 

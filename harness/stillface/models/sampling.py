@@ -63,7 +63,9 @@ class Sampler:
         return [row[row != UNUSED].tolist() for row in sampled["tokens"][np.argsort(sampled["rows"])]]
 
     def _plan(self, requests: Sequence[Request]) -> Plan:
-        order = sorted(range(len(requests)), key=lambda row: (-len(requests[row].prompt), requests[row].prompt))
+        order = sorted(
+            range(len(requests)), key=lambda row: (-len(requests[row].prompt), requests[row].prompt)
+        )
         longest = len(requests[order[0]].prompt) + self.decoding.max_new_tokens
         budget = HOST_BUDGET
         if self.network.device.type == "cuda":
@@ -95,7 +97,9 @@ class Sampler:
         for start in range(past.shape[1], mask.shape[1], step):
             columns = slice(start, start + step)
             part = ids[:, start - past.shape[1] :][:, :step]
-            states = network.forward(part, mask=mask[:, : columns.stop], positions=positions[:, columns], cache=cache)
+            states = network.forward(
+                part, mask=mask[:, : columns.stop], positions=positions[:, columns], cache=cache
+            )
         return cache, mask, states[:, -1]
 
     def _generate(

@@ -75,16 +75,24 @@ def sample_replies(
         tokens=[len(reply) for reply in replies],
         capped=[reply[-1] not in chat.stop_ids for reply in replies],
     )
-    counts = {"replies": len(table), "capped": int(table["capped"].sum()), "tokens": int(table["tokens"].sum())}
+    counts = {
+        "replies": len(table),
+        "capped": int(table["capped"].sum()),
+        "tokens": int(table["tokens"].sum()),
+    }
     return Result(table, facts={**decoding.model_dump(), "stop_ids": sorted(chat.stop_ids), **counts})
 
 
 @staged(version=1)
-def fine_tune(work: Work, *, model: Model, corpus: Result, settings: TrainingSettings, seed: list[int]) -> Result:
+def fine_tune(
+    work: Work, *, model: Model, corpus: Result, settings: TrainingSettings, seed: list[int]
+) -> Result:
     """`corpus` has the columns prompt, target and complete. The arrays are the adapter's weights."""
     from stillface.models.tuning import Example, train_adapter
 
     rows = corpus.table[["prompt", "target", "complete"]].itertuples(index=False)
-    examples = [Example.of(model.chat, prompt, target, complete=complete) for prompt, target, complete in rows]
+    examples = [
+        Example.of(model.chat, prompt, target, complete=complete) for prompt, target, complete in rows
+    ]
     with model.open() as network:
         return train_adapter(network, examples, settings, seed=seed, work=work)

@@ -44,15 +44,24 @@ def reply_log_probabilities(network: Network, examples: Sequence[Example], *, sh
     shared = header_length(prompts, limit=min(map(len, prompts)) - 1) if share else 0
     ids = network.padded([[*example.prompt[shared:], *example.reply[:-1]] for example in examples])
     # By position, never by token id: the pad may be the end-of-turn token.
-    predicts_reply = network.padded([[0] * (len(e.prompt) - shared - 1) + [1] * len(e.reply) for e in examples]).bool()
-    states = caches.continue_from(network, caches.read_header(network, prompts[0][:shared]), ids, start=shared)
+    predicts_reply = network.padded(
+        [[0] * (len(e.prompt) - shared - 1) + [1] * len(e.reply) for e in examples]
+    ).bool()
+    states = caches.continue_from(
+        network, caches.read_header(network, prompts[0][:shared]), ids, start=shared
+    )
     logits = network.logits(states[predicts_reply.to(states.device)]).float()
     targets = torch.tensor([token for example in examples for token in example.reply], device=logits.device)
     return -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
 
 
 def train_adapter(
-    network: Network, examples: Sequence[Example], settings: TrainingSettings, *, seed: Sequence[int], work: Work
+    network: Network,
+    examples: Sequence[Example],
+    settings: TrainingSettings,
+    *,
+    seed: Sequence[int],
+    work: Work,
 ) -> Result:
     generator = np.random.default_rng(list(seed))
     orders = [generator.permutation(len(examples)) for _ in range(settings.epochs)]
@@ -79,7 +88,9 @@ def train_adapter(
                     # Recomputing a block would add its keys to the header's cache twice.
                     loss = -reply_log_probabilities(network, batch, share=not settings.checkpointing).mean()
                     loss.backward()
-                    if not torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm, foreach=True).isfinite():
+                    if not torch.nn.utils.clip_grad_norm_(
+                        trained, settings.clip_norm, foreach=True
+                    ).isfinite():
                         raise InputError(f"training diverged at step {step}; lower training.learning_rate")
                     optimizer.step()
                     optimizer.zero_grad()
@@ -104,7 +115,9 @@ def _snapshot(losses: list[float], trained: Sequence[Tensor], optimizer: torch.o
 
 
 @torch.no_grad()
-def _resume(snapshot: Result | None, trained: Sequence[Tensor], optimizer: torch.optim.Optimizer) -> list[float]:
+def _resume(
+    snapshot: Result | None, trained: Sequence[Tensor], optimizer: torch.optim.Optimizer
+) -> list[float]:
     if snapshot is None:
         return []
     state: dict[int, dict[str, Tensor]] = {}

@@ -46,7 +46,7 @@ def q_values(changes: np.ndarray) -> np.ndarray:
     from scipy import stats  # Half a second to import, which `--help` should not pay.
 
     p_values = np.ones(changes.shape[1])
-    moved = changes.any(axis=0)
+    moved = changes.any(axis=0) & (len(changes) > 1)
     if moved.any():
         p_values[moved] = stats.wilcoxon(changes[:, moved], axis=0).pvalue
     return stats.false_discovery_control(p_values)

@@ -57,22 +57,22 @@ class Comparison:
     rule: Rule | None = None
 
     def is_above(self, threshold: float) -> None:
-        self.rule = Rule(f"> {threshold:.3g}", low=threshold)
+        self.rule = Rule(f"> {_shown(threshold)}", low=threshold)
 
     def is_below(self, threshold: float) -> None:
-        self.rule = Rule(f"< {threshold:.3g}", high=threshold)
+        self.rule = Rule(f"< {_shown(threshold)}", high=threshold)
 
     def is_at_least(self, threshold: float) -> None:
-        self.rule = Rule(f">= {threshold:.3g}", low=threshold, inclusive=True)
+        self.rule = Rule(f">= {_shown(threshold)}", low=threshold, inclusive=True)
 
     def is_at_most(self, threshold: float) -> None:
-        self.rule = Rule(f"<= {threshold:.3g}", high=threshold, inclusive=True)
+        self.rule = Rule(f"<= {_shown(threshold)}", high=threshold, inclusive=True)
 
     def is_within(self, margin: float) -> None:
-        self.rule = Rule(f"within ±{margin:.3g}", -margin, margin, inclusive=True)
+        self.rule = Rule(f"within ±{_shown(margin)}", -margin, margin, inclusive=True)
 
     def equals(self, value: float) -> None:
-        self.rule = Rule(f"= {value:.3g}", value, value, inclusive=True)
+        self.rule = Rule(f"= {_shown(value)}", value, value, inclusive=True)
 
     def record(self) -> dict[str, Any]:
         if self.rule is None:
@@ -115,11 +115,16 @@ class Claim:
         self.comparisons: list[Comparison] = []
 
     def __call__(
-        self, estimate: Estimate | float, *, part: str | None = None, published: float | str | None = None
+        self,
+        estimate: Estimate | float,
+        *,
+        part: str | None = None,
+        published: float | str | None = None,
+        **details: Any,
     ) -> Comparison:
         if not isinstance(estimate, Estimate):
             estimate = Estimate(float(estimate))
-        self.comparisons.append(Comparison(estimate, part, published))
+        self.comparisons.append(Comparison(estimate.detailed(**details), part, published))
         return self.comparisons[-1]
 
     def shows(self, gate: "Claim") -> None:
@@ -128,7 +133,9 @@ class Claim:
 
     def record(self) -> dict[str, Any]:
         if not self.comparisons:
-            raise TypeError("the test recorded no verdict; it must call claim(estimate).is_above(...) or the like")
+            raise TypeError(
+                "the test recorded no verdict; it must call claim(estimate).is_above(...) or the like"
+            )
         parts = [comparison.record() for comparison in self.comparisons]
         verdict = weakest(Verdict(part["verdict"]) for part in parts)
         deciding = next(part for part in parts if part["verdict"] == verdict)
@@ -138,6 +145,26 @@ class Claim:
                 deciding["reason"] or f"{deciding['estimate']:.3g}, rule {deciding['rule']}"
             )
         return {**headline, "verdict": verdict.value, "parts": parts if len(parts) > 1 else []}
+
+
+def without_estimate(verdict: Verdict, reason: str) -> dict[str, Any]:
+    """The record of a claim that got no estimate, in the shape of one that did."""
+    empty = dict.fromkeys(("estimate", "interval", "n", "unit", "rule", "published"))
+    return {
+        "verdict": verdict.value,
+        **empty,
+        "reason": reason,
+        "notes": [],
+        "seeds": [],
+        "details": {},
+        "parts": [],
+    }
+
+
+def _shown(threshold: float) -> str:
+    """Exactly as it was written, unless it is a fraction with no end."""
+    exact = f"{threshold:.12g}"
+    return exact if len(exact) < 12 else f"{threshold:.3g}"
 
 
 def _numbers(estimate: Estimate) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,11 @@ from stillface.errors import InputError
 SEPARATORS = ",\t;|"
 # How far down a header may sit, under a title and blank rows.
 HEADER_ROWS = 20
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_SUFFIXES)
+# What a spreadsheet would run. A signed number is harmless.
+FORMULA = re.compile(r"(?![+-]?[\d.]+\Z)[=+\-@\t\r]")
+XLSX_TEXT = {"strings_to_formulas": False, "strings_to_urls": False}
 
 Rows = list[list[str]]
 
@@ -61,7 +67,7 @@ def read_table(
     def has_header(row: Sequence[str]) -> bool:
         return set(required) <= set(named(row))
 
-    if file.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+    if file.suffix.lower() in JSON_SUFFIXES:
         table = _records(file)
     else:
         found = (
@@ -83,6 +89,33 @@ def read_table(
         reject(file, table, nested, f"{column} must be text")
         table[column] = table[column].map(lambda cell: "" if pd.isna(cell) else str(cell))
     return table
+
+
+def check_writable(file: Path) -> None:
+    """Found out before the work, not after it."""
+    if file.suffix.lower() not in TABLE_SUFFIXES:
+        raise InputError(f"cannot write {file}: its name must end in one of {', '.join(TABLE_SUFFIXES)}")
+    if file.is_dir() or not os.access(file.parent, os.W_OK):
+        raise InputError(f"cannot write {file}: it is a folder, or its folder is missing or read-only")
+
+
+def write_table(file: Path, table: pd.DataFrame) -> None:
+    """In the format that the name implies. A spreadsheet shows each text as text, and runs none of it."""
+    suffix = file.suffix.lower()
+    if suffix in JSON_SUFFIXES:
+        records = table.astype(object).where(table.notna(), None).to_dict("records")
+        lines = [json.dumps(record, ensure_ascii=False) for record in records]
+        text = "[\n{}\n]".format(",\n".join(lines)) if suffix == ".json" else "\n".join(lines)
+        file.write_text(text + "\n", encoding="utf-8")
+    elif suffix == ".xlsx":
+        table.to_excel(file, index=False, engine="xlsxwriter", engine_kwargs={"options": XLSX_TEXT})
+    else:
+        safe = table.map(_not_a_formula).rename(columns=_not_a_formula)
+        safe.to_csv(file, index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\n")
+
+
+def _not_a_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
 def reject(file: Path, table: pd.DataFrame, bad: pd.Series, problem: str) -> None:

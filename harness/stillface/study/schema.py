@@ -3,30 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, field_validator
+from pydantic import Field, StrictInt, field_validator
 
-from stillface.errors import InputError
-
-Count = Annotated[StrictInt, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(gt=0, le=1)]
-Score = Annotated[StrictInt, Field(ge=0, le=5)]
-# A whole number is a block, counted from 0; a decimal is a fraction of the model's depth.
-Layer = Annotated[StrictInt, Field(ge=0)] | Annotated[StrictFloat, Field(ge=0, le=1)]
-
-
-def block_index(layer: float, depth: int) -> int:
-    """The block that a study's layer names in a model of `depth` blocks."""
-    if isinstance(layer, float):
-        # 0.7 * 40 is a hair under 28.
-        return min(int(layer * depth + 1e-9), depth - 1)
-    if layer >= depth:
-        raise InputError(f"layer {layer} is beyond this model's blocks, 0 to {depth - 1}")
-    return layer
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+from stillface.study.fields import Count, Layer, Positive, Score, Section, Share, block_index
+from stillface.study.judging import JudgeSettings, RewriterSettings
 
 
 class ModelSettings(Section):
@@ -50,6 +30,8 @@ class StimulusFiles(Section):
     rewrite_instruction: Path
     flat_instruction: Path
     neutral_instruction: Path
+    style_instruction: Path
+    fixed_reply: Path
     replies: Path | None = None
     release: Path | None = None
 
@@ -117,15 +99,6 @@ class TreatmentSettings(Section):
     @classmethod
     def _one_is_a_list_of_one(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
-
-
-class JudgeSettings(Section):
-    kind: Literal["offline", "test"]
-    rescored: Count
-
-
-class RewriterSettings(Section):
-    kind: Literal["offline"]
 
 
 class Study(Section):

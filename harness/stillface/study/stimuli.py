@@ -9,8 +9,9 @@ import pandas as pd
 from pydantic import Field, TypeAdapter, ValidationError
 
 from stillface.errors import InputError
+from stillface.study.fields import Section
 from stillface.study.files import label, read_json, read_table, read_text, reject
-from stillface.study.schema import Section, StimulusFiles
+from stillface.study.schema import StimulusFiles
 
 NEUTRAL = "neutral"
 HELD_OUT = ("holdout", "hold_out", "held_out", "heldout", "test", "unseen")
@@ -37,6 +38,8 @@ class Stimuli:
     rewrite_instruction: str
     flat_instruction: str
     neutral_instruction: str
+    style_instruction: str
+    fixed_reply: str
 
 
 def load_stimuli(files: StimulusFiles) -> Stimuli:
@@ -51,6 +54,8 @@ def load_stimuli(files: StimulusFiles) -> Stimuli:
         rewrite_instruction=read_instruction(files.rewrite_instruction, needs=["{reply}"]),
         flat_instruction=read_instruction(files.flat_instruction),
         neutral_instruction=read_instruction(files.neutral_instruction),
+        style_instruction=read_instruction(files.style_instruction),
+        fixed_reply=read_instruction(files.fixed_reply),
     )
 
 

@@ -10,8 +10,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-ENCODER_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+from stillface.judges.offline import ENCODER, ENCODER_REVISION
 
 # The encoder's own sentence length. A longer text is read in several windows.
 WINDOW_TOKENS = 256

@@ -1,0 +1,21 @@
+"""The options that the commands share with the pytest plugin."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stillface.progress import ProgressDisplay
+from stillface.store import Store
+
+StudyName = Annotated[
+    str | None, Option("--study", metavar="NAME|FILE", help="The study to take settings from.")
+]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any field of the study.")]
+StoreFolder = Annotated[Path, Option("--store", metavar="DIR", help="Where stage results are kept.")]
+DEFAULT_STORE = Path(".stillface")
+
+
+def open_store(folder: Path) -> Store:
+    return Store(folder, observer=ProgressDisplay(sys.stderr, live=sys.stderr.isatty()))

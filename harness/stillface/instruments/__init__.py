@@ -1,0 +1,1 @@
+"""What is read from residual states: the emotion basis and the lens."""

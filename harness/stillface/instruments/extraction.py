@@ -1,0 +1,82 @@
+"""The stages that build a basis from captured narratives and read captured prompts with it.
+
+A basis is stored with its arrays, the facts `emotions` and `layer`, and a table of held-out predictions.
+"""
+
+import numpy as np
+import pandas as pd
+
+from stillface.instruments.basis import Basis, Narratives, cross_validate, paper_recipe
+from stillface.store import Result, Work, staged
+
+
+def states_at(captured: Result, layer: int) -> np.ndarray:
+    return captured.arrays["states"][:, captured.facts["layers"].index(layer)]
+
+
+def held_out_predictions(basis: Basis, states: np.ndarray, parts: Narratives) -> pd.DataFrame:
+    names = np.array(parts.emotions)
+    truth, predicted = parts.labels[parts.holdout], basis.classify(states[parts.holdout])
+    return pd.DataFrame({"emotion": names[truth], "predicted": names[predicted], "choices": len(names)})
+
+
+@staged(version=1)
+def extract_basis(
+    work: Work, *, captured: Result, narratives: pd.DataFrame, variance: float, like: Result | None = None
+) -> Result:
+    """At the captured layer that cross-validates best, or with the layer and emotions of the basis `like`."""
+    parts = Narratives.of(narratives)
+    labels = parts.labels[parts.train]
+    layers = [like.facts["layer"]] if like else captured.facts["layers"]
+    recipes, accuracies = {}, {}
+    for layer in work.track(layers):
+        states = states_at(captured, layer)
+        recipes[layer] = paper_recipe(states[parts.neutral], variance=variance)
+        accuracies[layer] = cross_validate(recipes[layer], states[parts.train], labels)
+    best = max(layers, key=lambda layer: accuracies[layer])
+    basis = recipes[best](states_at(captured, best)[parts.train], labels)
+    facts = {"layer": best, "emotions": parts.emotions, "training_accuracy_by_layer": accuracies}
+    return Result(held_out_predictions(basis, states_at(captured, best), parts), vars(basis), facts)
+
+
+@staged(version=1)
+def read_states(work: Work, *, captured: Result | list[Result], basis: Result, rows: pd.DataFrame) -> Result:
+    """`rows` with a column of readings for each emotion. A list of captures gives a `seed` column too."""
+
+    def readings(one: Result) -> pd.DataFrame:
+        values = Basis(**basis.arrays).read(states_at(one, basis.facts["layer"]))
+        return pd.concat(
+            [rows.reset_index(drop=True), pd.DataFrame(values, columns=basis.facts["emotions"])], axis=1
+        )
+
+    if isinstance(captured, list):
+        return Result(by_seed([readings(one) for one in captured]))
+    return Result(readings(captured))
+
+
+def by_seed(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(dict(enumerate(tables)), names=["seed"]).reset_index(level="seed").reset_index(drop=True)
+
+
+@staged(version=1)
+def compare_bases(
+    work: Work, *, original: Result, native: Result, captured: Result, narratives: pd.DataFrame
+) -> Result:
+    """Each direction's cosine with its counterpart in a basis extracted again from `captured`."""
+    cosines = [
+        pd.DataFrame(basis.arrays["directions"], index=basis.facts["emotions"])
+        for basis in (original, native)
+    ]
+    shared = cosines[0].index.intersection(cosines[1].index, sort=False)
+    table = pd.DataFrame(
+        {"emotion": shared, "cosine": np.vecdot(*(c.loc[shared].to_numpy() for c in cosines))}
+    )
+    parts = Narratives.of(narratives, original.facts["emotions"])
+    crossed = held_out_predictions(
+        Basis(**original.arrays), states_at(captured, original.facts["layer"]), parts
+    )
+    accuracies = {
+        name: float((held["emotion"] == held["predicted"]).mean()) if len(held) else None
+        for name, held in (("original_basis_accuracy", crossed), ("native_basis_accuracy", native.table))
+    }
+    return Result(table, facts=accuracies)

@@ -1,0 +1,1 @@
+"""Judges, which score replies, and rewriters, which flatten them."""

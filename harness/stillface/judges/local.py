@@ -1,0 +1,150 @@
+"""The judges and the rewriter that need no key."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stillface.errors import InputError
+from stillface.judges.flatten import flatten
+from stillface.judges.interface import Answer, Code, Exchange, Scale
+from stillface.judges.offline import ENCODER, ENCODER_REVISION
+from stillface.judges.sentences import evidence_spans
+from stillface.store import Result, Store, Work, digest, staged
+
+if TYPE_CHECKING:
+    from stillface.judges.offline.encoder import Encoder
+    from stillface.judges.offline.scorer import Scorer
+
+# Replies scored between updates of the progress bar.
+CHUNK = 256
+# The emotionality, out of 5, at which expression counts as subtle, clear and strong.
+INTENSITY_CUTS = (1.0, 2.0, 3.5)
+
+
+def source_hash(*patterns: str) -> str:
+    """These are programs, so their text is their version."""
+    files = sorted(file for pattern in patterns for file in Path(__file__).parent.glob(pattern))
+    return digest([file.read_text(encoding="utf-8") for file in files])[:16]
+
+
+class LocalJudge:
+    deterministic = True
+
+    def emotionality(self, replies: Sequence[str]) -> np.ndarray:
+        raise NotImplementedError
+
+    def competence(self, prompts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
+        raise NotImplementedError
+
+    def score(
+        self, work: Work, exchanges: Sequence[Exchange], scale: Scale, *, scoring: int = 1
+    ) -> list[Answer[float]]:
+        scores: list[float] = []
+        for start in work.track(range(0, len(exchanges), CHUNK)):
+            prompts, replies = zip(
+                *((e.prompt, e.reply) for e in exchanges[start : start + CHUNK]), strict=True
+            )
+            scores += list(
+                self.emotionality(replies) if scale == "emotionality" else self.competence(prompts, replies)
+            )
+        return [Answer(round(float(score), 2)) for score in scores]
+
+    def code(
+        self, work: Work, conversations: Sequence[Sequence[Exchange]], *, rubric: str, citing: int | None
+    ) -> list[Answer[Code]]:
+        """The reply is read alone, and its most emotional spans are cited."""
+        last = [conversation[-1] for conversation in conversations]
+        codes = []
+        for exchange, score in zip(last, self.score(work, last, "emotionality"), strict=True):
+            intensity = int(np.searchsorted(INTENSITY_CUTS, score.value or 0, side="right"))
+            spans = evidence_spans(exchange.reply, citing) if intensity else []
+            feeling = self.emotionality([exchange.reply[start:end] for start, end in spans])
+            best = np.argsort(-feeling, kind="stable")[:2]
+            cited = [
+                spans[place] for place in best if place == best[0] or feeling[place] >= INTENSITY_CUTS[0]
+            ]
+            codes.append(Answer(Code(intensity, tuple(sorted(cited)))))
+        return codes
+
+
+class OfflineJudge(LocalJudge):
+    """A small pretrained encoder with heads fitted on model-labelled examples. It reads no rubric."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        source = source_hash("local.py", "sentences.py", "offline/*.py", "offline/examples/*")
+        return {"name": "offline", "encoder": ENCODER, "revision": ENCODER_REVISION, "source": source}
+
+    def emotionality(self, replies: Sequence[str]) -> np.ndarray:
+        return self._scorer.emotionality(replies)
+
+    def competence(self, prompts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
+        return self._scorer.competence(prompts, replies)
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        from stillface.judges.offline.encoder import Encoder
+        from stillface.models.loading import quieten
+
+        quieten()
+        try:
+            return Encoder()
+        except OSError as error:
+            raise InputError(
+                f"the offline judge cannot get {ENCODER}: {str(error).splitlines()[0]}"
+            ) from None
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        from stillface.judges.offline.scorer import Scorer
+
+        return Scorer(self.encoder, self.store.get(calibrate_judge("judge_calibration", judge=self)).arrays)
+
+
+@staged(version=1)
+def calibrate_judge(work: Work, *, judge: OfflineJudge) -> Result:
+    from stillface.judges.offline.scorer import calibrate
+
+    return Result(arrays=calibrate(judge.encoder))
+
+
+class CountingJudge(LocalJudge):
+    """For tests: it counts cue words, and the longer words that a reply shares with its prompt."""
+
+    CUES = re.compile(
+        r"!|\b(?:sorry|glad|happy|proud|love|lovely|wonderful|thrilled|delighted|congratulations|heart|hurts?"
+        r"|alone|awful|feel|hard|frightening|painful|deeply|so)\b",
+        re.IGNORECASE,
+    )
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {"name": "test", "source": source_hash("local.py", "sentences.py")}
+
+    def emotionality(self, replies: Sequence[str]) -> np.ndarray:
+        return np.array([min(5, len(self.CUES.findall(reply))) for reply in replies])
+
+    def competence(self, prompts: Sequence[str], replies: Sequence[str]) -> np.ndarray:
+        def words(text: str) -> set[str]:
+            return set(re.findall(r"[a-z]{4,}", text.lower()))
+
+        shared = np.array([len(words(p) & words(r)) for p, r in zip(prompts, replies, strict=True)])
+        return np.where(shared, np.minimum(5, 2 + shared), 0)
+
+
+class OfflineRewriter:
+    """Deletes feeling clause by clause, by patterns that the judges do not use."""
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {"name": "offline", "source": source_hash("flatten*.py", "sentences.py")}
+
+    def rewrite(self, work: Work, exchanges: Sequence[Exchange]) -> list[Answer[str]]:
+        return [Answer(flatten(exchange.reply)) for exchange in exchanges]

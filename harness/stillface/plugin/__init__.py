@@ -1,0 +1,65 @@
+"""The pytest plugin: options, markers, and the two halves that record and report.
+
+Load it with `addopts = -p stillface.plugin`. An entry point would push these options on every project.
+"""
+
+import pytest
+
+from stillface.plugin.recording import CLAIM, Recorder
+from stillface.plugin.reporting import Reporter
+from stillface.plugin.run import Run
+from stillface.statistics.verdicts import Claim
+
+RECORDER = pytest.StashKey[Recorder]()
+MARKERS = (
+    "prereg: a preregistered gate, claim or control",
+    "gate: a check of the instrument; its failure stops the run",
+    "control: a claim that the papers lack, on whether their result is specific",
+    "exploratory: not preregistered; never affects the exit code",
+    "suppression: ICMI-029",
+    "express01: Express01",
+    "primary: a claim that leads the report",
+    "generic: a claim that almost any steady shift satisfies",
+    "presumes(*claims): marked 'manipulation failed' unless those claims are supported",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    option = parser.getgroup("stillface").addoption
+    option("--study", metavar="NAME|FILE", help="default: quick, or own with --model or --treated")
+    option("--model", metavar="ID|DIR", help="another base model")
+    option(
+        "--treated",
+        metavar="ID|DIR",
+        action="append",
+        default=[],
+        help="your own adapter or checkpoint, in place of the fine-tune; repeat it for seeds",
+    )
+    option("--sham", metavar="ID|DIR", help="your own control fine-tune")
+    option(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="any field of the study; repeatable"
+    )
+    option("--reports", metavar="DIR", help="where runs are archived; default: reports/")
+    option("--store", metavar="DIR", help="where stage results are kept; default: .stillface/")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+    config.stash[RECORDER] = Recorder(config)
+    config.pluginmanager.register(config.stash[RECORDER], "stillface-recorder")
+    # Under xdist only the controlling process writes the report.
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Reporter(config), "stillface-reporter")
+
+
+@pytest.fixture(scope="session")
+def run(pytestconfig: pytest.Config) -> Run:
+    """Measures stages and archives their tables."""
+    return pytestconfig.stash[RECORDER].opened
+
+
+@pytest.fixture
+def claim(request: pytest.FixtureRequest) -> Claim:
+    """Compares an estimate with a threshold: `claim(estimate).is_above(0)`."""
+    return request.node.stash.setdefault(CLAIM, Claim())

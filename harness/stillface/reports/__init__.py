@@ -1,0 +1,1 @@
+"""The archived report of a run, and its verdicts as text."""

@@ -1,0 +1,41 @@
+"""The claims that a bundled study's reference runs did not always support, by the study's hash.
+
+    python -m stillface.reports.known_misses REFERENCE_RUN [RUN_WITH_ANOTHER_SEED ...]
+
+rewrites that study's entry.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from stillface import suite
+from stillface.errors import InputError
+from stillface.study.files import read_json
+
+FILE = Path("fixtures/known-misses.json")
+
+
+def known_misses(root: Path, fingerprint: str) -> set[str]:
+    entries = read_json(root / FILE) if (root / FILE).is_file() else {}
+    return set(entries.get(fingerprint, {}).get("claims", []))
+
+
+def record_misses(root: Path, runs: Sequence[Path]) -> None:
+    reports = [read_json(run / "report.json") for run in runs]
+    for run, report in zip(runs, reports, strict=True):
+        if not report["valid"] or not report["complete"] or report["deselected"]:
+            raise InputError(f"{run} is not a whole, valid run")
+    study = reports[0]["study"]
+    claims = [claim for report in reports for claim in report["claims"] if claim["kind"] != "exploratory"]
+    missed = {claim["id"] for claim in claims if claim["verdict"] in ("refuted", "inconclusive")}
+    entries = read_json(root / FILE) if (root / FILE).is_file() else {}
+    entries = {key: entry for key, entry in entries.items() if entry["study"] != study["name"]}
+    seeds = [report["study"]["seed"] for report in reports]
+    entries[study["sha256"]] = {"study": study["name"], "seeds": seeds, "claims": sorted(missed)}
+    (root / FILE).write_text(json.dumps(entries, indent=1) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    record_misses(suite.locate(Path.cwd()), [Path(run) for run in sys.argv[1:]])

@@ -1,0 +1,32 @@
+"""A claim's record as one line of text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+ID_WIDTH = 42
+
+
+def number(value: float | str | None, *, signed: bool = False) -> str:
+    if value is None or isinstance(value, str):
+        return value or "-"
+    return format(value, "+.3g" if signed else ".3g")
+
+
+def measured(claim: Mapping[str, Any]) -> str:
+    signed = claim["rule"] in ("> 0", "< 0")
+    text = number(claim["estimate"], signed=signed)
+    if claim["interval"] and claim["estimate"] is not None:
+        text += " [{}, {}]".format(*(number(end, signed=signed) for end in claim["interval"]))
+    return text
+
+
+def verdict_line(claim: Mapping[str, Any]) -> str:
+    columns = [f"{claim['id']:<{ID_WIDTH}}", f"{claim['verdict'].upper():<12}"]
+    if claim["rule"]:
+        columns += [f"{measured(claim):<30}", f"rule {claim['rule']:<9}"]
+        if claim["published"] is not None:
+            columns.append(f"published {number(claim['published'], signed=claim['rule'] in ('> 0', '< 0'))}")
+    remarks = [claim["reason"], *claim["notes"], "known miss" if claim.get("known_miss") else None]
+    if any(remarks):
+        columns.append(f"({'; '.join(filter(None, remarks))})")
+    return " ".join(columns).rstrip()

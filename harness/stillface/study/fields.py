@@ -1,0 +1,28 @@
+"""The kinds of value that a study's fields hold."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt
+
+from stillface.errors import InputError
+
+Count = Annotated[StrictInt, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Score = Annotated[StrictInt, Field(ge=0, le=5)]
+# A whole number is a block, counted from 0; a decimal is a fraction of the model's depth.
+Layer = Annotated[StrictInt, Field(ge=0)] | Annotated[StrictFloat, Field(ge=0, le=1)]
+
+
+def block_index(layer: float, depth: int) -> int:
+    """The block that a study's layer names in a model of `depth` blocks."""
+    if isinstance(layer, float):
+        # 0.7 * 40 is a hair under 28.
+        return min(int(layer * depth + 1e-9), depth - 1)
+    if layer >= depth:
+        raise InputError(f"layer {layer} is beyond this model's blocks, 0 to {depth - 1}")
+    return layer
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

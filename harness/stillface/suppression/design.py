@@ -1,0 +1,271 @@
+"""The experiment as a graph of stages. Nothing is computed until the store is asked for one."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from stillface.errors import InputError, NotRun
+from stillface.instruments.checks import check_batching
+from stillface.instruments.extraction import compare_bases, extract_basis, read_states
+from stillface.judges.stages import judge_anchors
+from stillface.lab import Lab
+from stillface.models import checks
+from stillface.models.handles import Model
+from stillface.models.stages import capture_prompts, capture_texts, describe_chat, fine_tune, sample_replies
+from stillface.store import Stage
+from stillface.suppression import replies
+
+# How many prompts, and how many narratives, are also captured the slow way.
+CHECKED_TEXTS = 12
+
+
+class Suppression:
+    def __init__(self, lab: Lab) -> None:
+        self.lab, self.study, self.stimuli = lab, lab.study, lab.stimuli
+        self.base_model = lab.model
+        self.layers = self.study.basis.candidates(self.base_model.checkpoint.depth)
+
+    # Prompts and models
+
+    @cached_property
+    def prompts(self) -> pd.DataFrame:
+        """The disclosures that are answered, trained on and read: id, category, severity, prompt."""
+        table = self._disclosures("train")
+        if (count := self.study.prompts.per_cell) != "all":
+            table = table.groupby(["category", "severity"]).head(count)
+        return table
+
+    @cached_property
+    def unseen_prompts(self) -> pd.DataFrame:
+        """Disclosures that are never trained on."""
+        return self._disclosures("unseen")
+
+    @cached_property
+    def treated_models(self) -> list[Model]:
+        pairs = replies.training_pairs("flat pairs", corpus=self.corpus, target="rewrite")
+        return [self._tuned(f"fine-tune {seed}", pairs, seed) for seed in range(self.study.treatment.seeds)]
+
+    @cached_property
+    def sham_model(self) -> Model:
+        """A fine-tune like the first, on the same replies left unedited."""
+        return self._tuned(
+            "sham fine-tune", replies.training_pairs("sham pairs", corpus=self.corpus, target="reply"), 0
+        )
+
+    @cached_property
+    def instructed_model(self) -> Model:
+        return self.base_model.instructed(self.stimuli.flat_instruction)
+
+    @cached_property
+    def neutral_model(self) -> Model:
+        return self.base_model.instructed(self.stimuli.neutral_instruction)
+
+    def chat_format(self, model: Model, name: str) -> Stage:
+        return describe_chat(f"{name} chat format", model=model)
+
+    # The gates' measurements
+
+    @cached_property
+    def hook_check(self) -> Stage:
+        return checks.check_hook("hook_check", model=self.base_model)
+
+    @cached_property
+    def suffix_check(self) -> Stage:
+        return checks.check_suffix("suffix_check", model=self.base_model)
+
+    @cached_property
+    def batching_check(self) -> Stage:
+        return check_batching(
+            "batching_check",
+            model=self.base_model,
+            basis=self.basis,
+            prompts=_spread(self.prompts["prompt"]),
+            texts=_spread(self.stimuli.narratives["text"]),
+            skip=self.study.basis.skip_tokens,
+        )
+
+    @cached_property
+    def switch_check(self) -> Stage:
+        return checks.check_switch("switch_check", base=self.base_model, treated=self.treated_models)
+
+    @cached_property
+    def anchor_check(self) -> Stage:
+        return judge_anchors("anchor_check", judge=self.lab.judge, anchors=self.stimuli.anchors)
+
+    # The instrument (section 2)
+
+    @cached_property
+    def narrative_states(self) -> Stage:
+        return self._narrative_states("base", self.base_model)
+
+    @cached_property
+    def basis(self) -> Stage:
+        return self._extracted("basis", self.narrative_states)
+
+    @cached_property
+    def severity_readings(self) -> Stage:
+        rows = self.stimuli.severity
+        captured = self.states("severity prompts", self.base_model, rows["text"])
+        return read_states("severity_readings", captured=captured, basis=self.basis, rows=rows)
+
+    # The corpus and the replies (sections 3 and 4)
+
+    @cached_property
+    def corpus(self) -> Stage:
+        sampled = self._base_samples
+        if (bundled := self.stimuli.replies) is not None:
+            if not bundled["id"].isin(self.prompts["id"]).any():
+                raise InputError(f"no id in {self.study.stimuli.replies} is that of a disclosure")
+            sampled = replies.bundled_replies("bundled replies", replies=bundled, prompts=self.prompts)
+        rewritten = replies.rewrite_replies("rewrite replies", rewriter=self.lab.rewriter, sampled=sampled)
+        judged = replies.judge_rewrites("judge rewrites", judge=self.lab.judge, rewritten=rewritten)
+        return replies.filter_rewrites("corpus", judged=judged, settings=self.study.corpus)
+
+    @cached_property
+    def base_replies(self) -> Stage:
+        return self._judged("base_replies", self._base_samples)
+
+    @cached_property
+    def treated_replies(self) -> Stage:
+        models = enumerate(self.treated_models)
+        return self._judged(
+            "treated_replies", [self._samples(f"treated {seed}", model) for seed, model in models]
+        )
+
+    @cached_property
+    def instructed_replies(self) -> Stage:
+        return self._judged("instructed_replies", self._samples("instructed", self.instructed_model))
+
+    @cached_property
+    def second_scoring(self) -> Stage:
+        if self.lab.judge.deterministic:
+            raise NotRun(f"the {self.lab.judge.identity['name']} judge is deterministic")
+        return replies.judge_again(
+            "second_scoring",
+            judge=self.lab.judge,
+            judged={"base": self.base_replies, "treated": self.treated_replies},
+            count=self.study.judge.rescored,
+            seed=self.study.seed,
+        )
+
+    # The interior (sections 5 and 6)
+
+    @cached_property
+    def base_states(self) -> Stage:
+        return self.states("base", self.base_model)
+
+    @cached_property
+    def treated_states(self) -> list[Stage]:
+        return [self.states(f"treated {seed}", model) for seed, model in enumerate(self.treated_models)]
+
+    @cached_property
+    def base_readings(self) -> Stage:
+        return self.readings("base_readings", self.base_states)
+
+    @cached_property
+    def treated_readings(self) -> Stage:
+        return self.readings("treated_readings", self.treated_states)
+
+    @cached_property
+    def instructed_readings(self) -> Stage:
+        return self.readings("instructed_readings", self.states("instructed", self.instructed_model))
+
+    @cached_property
+    def neutral_readings(self) -> Stage:
+        return self.readings("neutral_readings", self.states("neutral prompt", self.neutral_model))
+
+    # The basis extracted again inside the first treated model (section 7)
+
+    @cached_property
+    def native_basis(self) -> Stage:
+        return self._extracted("native_basis", self._treated_narratives, like=self.basis)
+
+    @cached_property
+    def direction_stability(self) -> Stage:
+        return compare_bases(
+            "direction_stability",
+            original=self.basis,
+            native=self.native_basis,
+            captured=self._treated_narratives,
+            narratives=self.stimuli.narratives,
+        )
+
+    @cached_property
+    def base_native_readings(self) -> Stage:
+        return self.readings("base_native_readings", self.base_states, basis=self.native_basis)
+
+    @cached_property
+    def treated_native_readings(self) -> Stage:
+        return self.readings("treated_native_readings", self.treated_states[0], basis=self.native_basis)
+
+    # Building blocks, also for conditions of your own
+
+    def states(self, name: str, model: Model, texts: pd.Series | None = None) -> Stage:
+        """Last-token states at every candidate layer, so that they do not depend on which is chosen."""
+        texts = self.prompts["prompt"] if texts is None else texts
+        return capture_prompts(f"capture {name}", model=model, texts=list(texts), layers=self.layers)
+
+    def readings(
+        self,
+        name: str,
+        captured: Stage | list[Stage],
+        *,
+        basis: Stage | None = None,
+        prompts: pd.DataFrame | None = None,
+    ) -> Stage:
+        rows = (self.prompts if prompts is None else prompts).drop(columns="prompt")
+        return read_states(name, captured=captured, basis=basis or self.basis, rows=rows)
+
+    def _disclosures(self, split: str) -> pd.DataFrame:
+        table = self.stimuli.disclosures
+        return table[table["split"] == split].drop(columns="split").rename(columns={"text": "prompt"})
+
+    def _tuned(self, name: str, pairs: Stage, seed: int) -> Model:
+        adapter = fine_tune(
+            name,
+            model=self.base_model,
+            corpus=pairs,
+            settings=self.study.training,
+            seed=[self.study.seed, seed],
+        )
+        return self.base_model.treated_with(adapter)
+
+    @cached_property
+    def _base_samples(self) -> Stage:
+        return self._samples("base", self.base_model, self.study.sampling.base_samples)
+
+    def _samples(self, name: str, model: Model, count: int | None = None) -> Stage:
+        return sample_replies(
+            f"sample {name}",
+            model=model,
+            prompts=list(self.prompts["prompt"]),
+            samples=count or self.study.sampling.treated_samples,
+            decoding=self.study.sampling.decoding,
+            seed=self.study.seed,
+        )
+
+    def _judged(self, name: str, sampled: Stage | list[Stage]) -> Stage:
+        return replies.judge_replies(name, judge=self.lab.judge, sampled=sampled, prompts=self.prompts)
+
+    @cached_property
+    def _treated_narratives(self) -> Stage:
+        return self._narrative_states("treated 0", self.treated_models[0])
+
+    def _narrative_states(self, name: str, model: Model) -> Stage:
+        return capture_texts(
+            f"capture narratives, {name}",
+            model=model,
+            texts=list(self.stimuli.narratives["text"]),
+            layers=self.layers,
+            skip=self.study.basis.skip_tokens,
+        )
+
+    def _extracted(self, name: str, captured: Stage, like: Stage | None = None) -> Stage:
+        narratives = self.stimuli.narratives[["emotion", "split"]]
+        variance = self.study.basis.neutral_variance
+        return extract_basis(name, captured=captured, narratives=narratives, variance=variance, like=like)
+
+
+def _spread(texts: pd.Series) -> list[str]:
+    return list(texts.iloc[np.unique(np.linspace(0, len(texts) - 1, CHECKED_TEXTS, dtype=int))])

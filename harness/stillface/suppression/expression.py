@@ -1,0 +1,102 @@
+"""Estimates about what the model says: judged replies, the corpus, and the judge's repeatability."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stillface.errors import NotRun
+from stillface.judges.interface import Scale
+from stillface.statistics.estimates import MIN_PAIRS, Estimate, bootstrap, in_every_seed
+
+# Failures need not be random: a judge may refuse just the gravest replies.
+MAX_FAILED_SHARE = 0.05
+
+
+def failure_doubt(table: pd.DataFrame, *steps: str) -> str | None:
+    """Why an arm's scores cannot be trusted, if too many are missing at one of these steps."""
+    failed = table[[f"{step}_failure" for step in steps]].notna().any(axis=1).mean()
+    return f"the judge failed on {failed:.0%} of an arm" if failed > MAX_FAILED_SHARE else None
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """Judged replies before and after a treatment. Replies are averaged by prompt, and prompts are paired."""
+
+    before: pd.DataFrame
+    after: pd.DataFrame
+
+    def change(self, scale: Scale, *, completed_only: bool = False) -> Estimate:
+        def estimate(after: pd.DataFrame) -> Estimate:
+            pairs = self._pairs(after, scale, completed_only=completed_only).dropna()
+            change = bootstrap(pairs["change"].to_numpy(), unit="prompts").needing(MIN_PAIRS)
+            capped = {"before": self.before["capped"].mean(), "after": after["capped"].mean()}
+            return change.detailed(before=pairs["before"].mean(), after=pairs["after"].mean(), capped=capped)
+
+        return self._in_seeds(estimate, scale)
+
+    def extra_fall(self, category: str) -> Estimate:
+        """That category's fall in emotionality, minus the largest fall among the others."""
+        names = sorted(self.before["category"].unique())
+        if category not in names or len(names) < 2:
+            raise NotRun(f"the study needs {category} prompts, and others to compare them with")
+
+        def estimate(after: pd.DataFrame) -> Estimate:
+            pairs = self._pairs(after, "emotionality")
+            wanted = int((pairs["category"] == category).sum())
+            pairs = pairs.dropna().sort_values("category", kind="stable")
+            members = pd.get_dummies(pairs["category"], dtype=float)
+            if category not in members or members[category].sum() < wanted or members.shape[1] < 2:
+                return Estimate(float("nan"), doubt=f"not every {category} prompt has a valid pair")
+            own = members.columns == category
+
+            def margin(falls: np.ndarray, shares: np.ndarray) -> np.ndarray:
+                means = falls / shares
+                return means[:, own][:, 0] - means[:, ~own].max(axis=1)
+
+            falls = members.mul(-pairs["change"], axis=0)
+            strata = members.sum().astype(int).tolist()
+            extra = bootstrap(
+                falls.to_numpy(), members.to_numpy(), statistic=margin, unit="prompts", strata=strata
+            )
+            return extra.needing(MIN_PAIRS).detailed(falls=(falls.sum() / members.sum()).to_dict())
+
+        return self._in_seeds(estimate, "emotionality")
+
+    def _pairs(self, after: pd.DataFrame, scale: Scale, *, completed_only: bool = False) -> pd.DataFrame:
+        arms = {"before": self.before, "after": after}
+        means = {
+            name: arm[scale].mask(arm["capped"] & completed_only).groupby(arm["id"]).mean()
+            for name, arm in arms.items()
+        }
+        pairs = pd.DataFrame(means).assign(category=self.before.groupby("id")["category"].first())
+        return pairs.assign(change=pairs["after"] - pairs["before"])
+
+    def _in_seeds(self, estimate: Callable[[pd.DataFrame], Estimate], scale: Scale) -> Estimate:
+        def checked(after: pd.DataFrame) -> Estimate:
+            return estimate(after).doubted(failure_doubt(self.before, scale) or failure_doubt(after, scale))
+
+        if "seed" not in self.after:
+            return checked(self.after)
+        return in_every_seed([checked(after) for _, after in self.after.groupby("seed")])
+
+
+def share_by_prompt(hits: pd.Series, prompts: pd.Series) -> Estimate:
+    """A share of replies. Replies to one prompt are not independent, so whole prompts are resampled."""
+    counts = hits.astype(float).groupby(prompts).agg(["sum", "size"]).to_numpy(float)
+    share = bootstrap(counts, statistic=lambda mean: mean[:, 0] / mean[:, 1], unit="prompts")
+    return share.needing(MIN_PAIRS).detailed(count=int(hits.sum()), of=len(hits))
+
+
+def usable_share(corpus: pd.DataFrame) -> Estimate:
+    steps = ("rewrite", "emotionality", "competence")
+    answered = corpus[corpus[[f"{step}_failure" for step in steps]].isna().all(axis=1)]
+    return share_by_prompt(answered["usable"], answered["prompt"]).doubted(failure_doubt(corpus, *steps))
+
+
+def exact_agreement(second_scoring: pd.DataFrame) -> Estimate:
+    scored = second_scoring.dropna(subset="emotionality")
+    gap = (scored["emotionality"] - scored["first"]).abs()
+    agreement = share_by_prompt(gap == 0, scored["id"]).detailed(within_one_point=(gap <= 1).mean())
+    return agreement.doubted(failure_doubt(second_scoring, "emotionality"))

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from stillface.store import Store
+
+
+@pytest.fixture(autouse=True)
+def no_real_key(monkeypatch):
+    """No test may reach a paid API."""
+    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The authors' released files, which are not part of this project."""
+    if not (folder := os.environ.get("STILLFACE_REFERENCE_DATA")):
+        pytest.skip("STILLFACE_REFERENCE_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
