@@ -1,14 +1,49 @@
-"""A study's fields for judges and rewriters."""
+"""A study's fields for judges and rewriters. All but `kind` and `rescored` matter only to Claude."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt
 
 from stillface.study.fields import Count, Section
 
+Dollars = Annotated[float, Field(ge=0)]
+Effort = Literal["default", "low", "medium", "high", "xhigh", "max"]
+# No password and no query, since the address is printed and archived.
+ADDRESS = r"^https?://[^\s@?#/]+(/[^\s@?#]*)?$"
 
-class JudgeSettings(Section):
-    kind: Literal["offline", "test"]
-    rescored: Count
+
+class ClaudeSettings(Section):
+    kind: str
+    model: Annotated[str, Field(min_length=1)] = "claude-opus-5"
+    # "default" leaves it out of the request.
+    effort: Effort = "low"
+    # Thinking counts against it.
+    max_tokens: Count = 512
+    base_url: Annotated[str, Field(pattern=ADDRESS)] | None = None
+
+    # The rest change how an answer is fetched and paid for, and never the answer.
+    batches: bool = False
+    concurrency: Count = 16
+    retries: Annotated[StrictInt, Field(ge=0)] = 6
+    # For a million tokens of the default model.
+    input_price: Dollars = 5.0
+    output_price: Dollars = 25.0
+
+    @property
+    def decisive(self) -> dict[str, Any]:
+        """The fields that can change a result."""
+        asking = {"model", "effort", "max_tokens", "base_url"} if self.kind == "claude" else set()
+        return self.model_dump(include={"kind", "rescored", *asking})
 
 
-class RewriterSettings(Section):
-    kind: Literal["offline"]
+class JudgeSettings(ClaudeSettings):
+    kind: Literal["offline", "test", "claude"]
+    rescored: Count = 100
+    # For one run: the judge, the rewriter and the coders together.
+    spending_cap: Dollars = 20.0
+
+
+class RewriterSettings(ClaudeSettings):
+    kind: Literal["offline", "claude"]
+    effort: Effort = "default"
+    max_tokens: Count = 3000
