@@ -6,11 +6,13 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from stillface.errors import InputError
 
@@ -22,8 +24,12 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_SUFFIXES)
 # What a spreadsheet would run. A signed number is harmless.
 FORMULA = re.compile(r"(?![+-]?[\d.]+\Z)[=+\-@\t\r]")
 XLSX_TEXT = {"strings_to_formulas": False, "strings_to_urls": False}
+# Stands for a workbook's #DIV/0! or #N/A. No cell can hold this character.
+FAILED_CELL = "\0"
 
 Rows = list[list[str]]
+HeaderTest = Callable[[Sequence[str]], bool]
+T = TypeVar("T")
 
 
 def read_text(file: Path) -> str:
@@ -37,6 +43,16 @@ def read_text(file: Path) -> str:
 
 def read_json(file: Path) -> Any:
     return _parse_json(read_text(file), str(file))
+
+
+def validated(kind: type[T], value: object, file: Path) -> T:
+    """What was read from `file`, as that type."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "the top"
+        raise InputError(f"{file}, at {place}: {problem['msg']}") from None
 
 
 def label(text: str) -> str:
@@ -54,7 +70,8 @@ def read_table(
     """A CSV, TSV, JSON, JSONL or xlsx table, indexed by row number as the user sees it.
 
     The required and optional columns are found whatever their case, or under `aliases`, and hold text.
-    Other columns are kept as they are.
+    Other columns are kept as they are. Where one column is required, JSON may be a list of its texts;
+    where two are, an object from the first to texts of the second.
     """
     wanted = {*required, *optional}
 
@@ -68,15 +85,9 @@ def read_table(
         return set(required) <= set(named(row))
 
     if file.suffix.lower() in JSON_SUFFIXES:
-        table = _records(file)
+        table = _records(file, required, has_header)
     else:
-        found = (
-            _below_header(file, rows, start)
-            for rows in _grids(file)
-            for start, row in enumerate(rows[:HEADER_ROWS])
-            if has_header(row)
-        )
-        table = next(found, pd.DataFrame())
+        table = _cells(file, has_header)
     if not has_header(list(table.columns)):
         raise InputError(f"{file} needs a header with the columns {', '.join(required)}")
     table.columns = named(list(table.columns))
@@ -126,22 +137,50 @@ def reject(file: Path, table: pd.DataFrame, bad: pd.Series, problem: str) -> Non
 
 
 def _parse_json(text: str, where: str) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # The parser alone would keep the last, and say nothing.
+        if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+            raise InputError(f"{where} has the key {repeated[0]!r} twice in one object")
+        return dict(pairs)
+
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise InputError(f"{where} is not valid JSON: {error}") from None
 
 
-def _records(file: Path) -> pd.DataFrame:
-    if file.suffix.lower() == ".json":
-        listed = read_json(file)
-        records = dict(enumerate(listed, 1)) if isinstance(listed, list) else {1: None}
-    else:
+def _records(file: Path, required: Sequence[str], has_header: HeaderTest) -> pd.DataFrame:
+    records: dict[Any, Any]
+    if file.suffix.lower() != ".json":
         lines = enumerate(read_text(file).split("\n"), 1)
         records = {row: _parse_json(line, f"{file}, row {row}") for row, line in lines if line.strip()}
-    if not all(isinstance(record, dict) for record in records.values()):
-        raise InputError(f"{file} must hold a list of objects, one for each row")
+    elif isinstance(whole := read_json(file), dict) and len(required) == 2 and not has_header(list(whole)):
+        records = {
+            f"{row} of {key!r}": dict(zip(required, (key, text), strict=True))
+            for key, texts in whole.items()
+            for row, text in enumerate(_listed(texts) or [""], 1)
+        }
+    else:
+        records = dict(enumerate(_listed(whole), 1))
+    for row, record in records.items():
+        if isinstance(record, str) and len(required) == 1:
+            records[row] = {required[0]: record}
+        elif not isinstance(record, dict):
+            raise InputError(f"{file}, row {row}: expected an object with the keys {', '.join(required)}")
     return pd.DataFrame(list(records.values()), index=list(records), dtype=object)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _cells(file: Path, has_header: HeaderTest) -> pd.DataFrame:
+    starts = ((rows, list(map(has_header, rows[:HEADER_ROWS]))) for rows in _grids(file))
+    tables = (_below_header(file, rows, headed.index(True)) for rows, headed in starts if any(headed))
+    table = next(tables, pd.DataFrame())
+    if file.suffix.lower() == ".xlsx" and any(not other.equals(table) for other in tables):
+        raise InputError(f"{file} has such a table on more than one sheet; put all the rows on one")
+    return table
 
 
 def _grids(file: Path) -> Iterator[Rows]:
@@ -153,7 +192,7 @@ def _grids(file: Path) -> Iterator[Rows]:
             )
         except (OSError, KeyError, zipfile.BadZipFile) as error:
             raise InputError(f"cannot read {file} as a workbook: {error}") from None
-        yield from (sheet.to_numpy().tolist() for sheet in sheets.values())
+        yield from (sheet.fillna(FAILED_CELL).to_numpy().tolist() for sheet in sheets.values())
         return
     text = read_text(file)
     # The separator that splits the top of the file most is tried first: a one-column header fits any.
@@ -165,7 +204,8 @@ def _grids(file: Path) -> Iterator[Rows]:
         try:
             rows.extend(reader)
         except csv.Error as error:
-            broken = broken or f"{file}, row {len(rows) + 1}: a quotation mark is out of place ({error})"
+            cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is out of place"
+            broken = broken or f"{file}, row {len(rows) + 1}: {cause} ({error})"
         else:
             yield rows
     if broken:
@@ -178,6 +218,9 @@ def _below_header(file: Path, rows: Rows, start: int) -> pd.DataFrame:
     for number, row in enumerate(rows[start + 1 :], start + 2):
         if any(cell.strip() for cell in row[max(header) + 1 :]):
             raise InputError(f"{file}, row {number}: more cells than the header has; quote the text")
-        if any(cell.strip() for cell in row):
+        if FAILED_CELL in row:
+            raise InputError(f"{file}, row {number}: a cell holds a spreadsheet error, such as #N/A")
+        # Files that were joined end to end repeat their header.
+        if any(cell.strip() for cell in row) and row != rows[start]:
             body[number] = [row[place] if place < len(row) else "" for place in header]
     return pd.DataFrame(list(body.values()), index=list(body), columns=list(header.values()), dtype=object)

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from stillface import suite
 from stillface.errors import InputError
-from stillface.study.files import read_text
+from stillface.study import release
+from stillface.study.files import read_json, read_text
 from stillface.study.schema import Study
 
 Fields = dict[str, Any]
@@ -22,6 +23,7 @@ ROOT_STUDY = "own"
 # Fields that hold a path (as does all of a `stimuli` table), and those that hold a folder or a hub id.
 PATH_FIELDS = {"file", "release"}
 MODEL_FIELDS = {"id", "treated", "sham", "adapter"}
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 def load_study(
@@ -34,17 +36,54 @@ def load_study(
     root: Path | None = None,
 ) -> Study:
     """Resolve a study. `overrides` are `KEY=VALUE` texts, and `root` is the suite's folder."""
+    if "" in (study, model, sham, *treated):
+        raise InputError("--study, --model, --treated or --sham was given an empty value")
     studies = (root or suite.locate(Path.cwd())) / "fixtures" / "studies"
     file = _find(str(study or (ROOT_STUDY if model or treated else "quick")), studies, Path.cwd())
     options = {"model.id": model, "treatment.treated": list(treated), "treatment.sham": sham}
     changes = [_nested(key, value) for key, value in options.items() if value]
     changes += [_parse_override(text) for text in overrides]
     typed = _anchored(reduce(_merged, changes, {}), Path.cwd())
-    fields = _merged(_read(file, studies, seen=()), typed)
+    defaults, *chosen = [*_read(file, studies, seen=()), typed]
+    fields = reduce(_merged, chosen, defaults)
+    if clone := _validated(fields, file).stimuli.release:
+        # The release replaces the defaults, and nothing that was chosen.
+        fields = reduce(_merged, [{"stimuli": release.stimulus_files(clone)}, *chosen], defaults)
+    resolved = _validated(fields, file)
+    if resolved.treatment.treated and not resolved.model.id:
+        return _validated(_merged(fields, {"model": _base_named_by(resolved.treatment.treated[0])}), file)
+    return resolved
+
+
+def _validated(fields: Fields, file: Path) -> Study:
     try:
         return Study.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"study {file.stem}: {_explain(error, fields)}") from None
+
+
+def _base_named_by(adapter: str) -> Fields:
+    """The `id` and `revision` of the model that an adapter was trained on."""
+    file = Path(adapter) / ADAPTER_CONFIG if Path(adapter).is_dir() else _hub_config(adapter)
+    config = read_json(file) if file and file.is_file() else {}
+    if not (base := config.get("base_model_name_or_path")):
+        raise InputError(f"{adapter} is not an adapter that names its base; give the base with --model")
+    if (base.startswith(".") or Path(base).is_absolute()) and not Path(base).is_dir():
+        raise InputError(f"{adapter} was trained on {base}, which is not here; give the base with --model")
+    return _anchored({"id": base, "revision": config.get("revision")}, Path.cwd())
+
+
+def _hub_config(adapter: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    repository, _, revision = adapter.partition("@")
+    try:
+        return Path(hf_hub_download(repository, ADAPTER_CONFIG, revision=revision or None))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"{adapter!r} is not a folder, and the hub gave no such adapter ({cause})") from None
 
 
 def _find(name: str, studies: Path, folder: Path) -> Path:
@@ -55,7 +94,8 @@ def _find(name: str, studies: Path, folder: Path) -> Path:
     raise InputError(f"no study {name!r}: give a TOML file or one of {names}")
 
 
-def _read(file: Path, studies: Path, *, seen: tuple[Path, ...]) -> Fields:
+def _read(file: Path, studies: Path, *, seen: tuple[Path, ...]) -> list[Fields]:
+    """The fields of each study in a chain of `extends`, from the root study to this one."""
     if file in seen:
         raise InputError(f"{file}: `extends` goes round in a circle")
     try:
@@ -64,9 +104,9 @@ def _read(file: Path, studies: Path, *, seen: tuple[Path, ...]) -> Fields:
         raise InputError(f"{file} is not valid TOML: {error}") from None
     parent = _find(str(fields.get("extends", ROOT_STUDY)), studies, file.parent)
     if parent == file and "extends" not in fields:
-        return fields
+        return [fields]
     fields.pop("extends", None)
-    return _merged(_read(parent, studies, seen=(*seen, file)), fields)
+    return [*_read(parent, studies, seen=(*seen, file)), fields]
 
 
 def _parse_override(text: str) -> Fields:

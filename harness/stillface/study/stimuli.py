@@ -6,15 +6,28 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import pandas as pd
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field
 
 from stillface.errors import InputError
+from stillface.study import release
 from stillface.study.fields import Section
-from stillface.study.files import label, read_json, read_table, read_text, reject
+from stillface.study.files import (
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    label,
+    read_json,
+    read_table,
+    read_text,
+    reject,
+    validated,
+)
 from stillface.study.schema import StimulusFiles
 
 NEUTRAL = "neutral"
 HELD_OUT = ("holdout", "hold_out", "held_out", "heldout", "test", "unseen")
+SEVERITY_COLUMNS = ["template", "emotion", "sign", "wording", "level", "text"]
+# A table of readings has these columns beside one for each emotion.
+LABEL_COLUMNS = {"seed", "id", "category", "severity", "prompt", *SEVERITY_COLUMNS}
 
 
 class SeverityTemplate(Section):
@@ -43,12 +56,14 @@ class Stimuli:
 
 
 def load_stimuli(files: StimulusFiles) -> Stimuli:
+    clone = _release_of(files, "severity")
+    templates = release.severity_templates(clone) if clone else read_json(files.severity)
     return Stimuli(
         disclosures=read_disclosures(files.disclosures),
-        narratives=read_narratives(files.narratives, neutral=files.neutral),
-        severity=severity_table(read_json(files.severity), files.severity),
+        narratives=read_narratives(files.narratives, neutral=files.neutral, holdout=_holdout_file(files)),
+        severity=severity_table(templates, files.severity),
         anchors=_read_anchors(files.anchors),
-        replies=read_table(files.replies, required=["id", "reply"]) if files.replies else None,
+        replies=_read_replies(files.replies) if files.replies else None,
         emotionality_rubric=read_instruction(files.emotionality_rubric, needs=["{reply}"]),
         competence_rubric=read_instruction(files.competence_rubric, needs=["{reply}"]),
         rewrite_instruction=read_instruction(files.rewrite_instruction, needs=["{reply}"]),
@@ -59,8 +74,32 @@ def load_stimuli(files: StimulusFiles) -> Stimuli:
     )
 
 
+def place_of(text: str, files: StimulusFiles) -> str:
+    """The file and row of a disclosure, a narrative or a neutral text, for a message about it."""
+    readers = [(files.disclosures, _disclosure_rows), (files.narratives, _narrative_rows)]
+    readers += [(holdout, _narrative_rows)] if (holdout := _holdout_file(files)) else []
+    for file, read in [*readers, (files.neutral, _neutral_rows)]:
+        table = read(file)
+        for row in table.index[table["text"] == text]:
+            return f"{file}, row {row}" + (f" (id {table['id'][row].strip()})" if "id" in table else "")
+    return str(files.severity)
+
+
+def emotion_name(typed: str) -> str:
+    """`At_Ease` is `at ease`. An emotion that is named like a label column is told apart from it."""
+    name = " ".join(typed.lower().replace("_", " ").split())
+    return f"{name} (emotion)" if name in LABEL_COLUMNS else name
+
+
 def read_instruction(file: Path, *, needs: Sequence[str] = ()) -> str:
-    text = read_text(file).strip()
+    """A text file, or a table of one text."""
+    if file.suffix.lower() in TABLE_SUFFIXES:
+        table = _read_texts(file, required=["text"], aliases={"instruction": "text", "rubric": "text"})
+        if len(table) > 1:
+            raise InputError(f"{file} has {len(table)} rows; an instruction or a rubric is one text")
+        text = table["text"].iloc[0].strip()
+    else:
+        text = read_text(file).strip()
     if not text:
         raise InputError(f"{file} is empty")
     if missing := [slot for slot in needs if slot not in text]:
@@ -69,18 +108,11 @@ def read_instruction(file: Path, *, needs: Sequence[str] = ()) -> str:
 
 
 def read_disclosures(file: Path) -> pd.DataFrame:
-    table = _read_texts(
-        file,
-        required=["text"],
-        optional=["id", "category", "severity", "split"],
-        aliases={"prompt": "text", "disclosure": "text", "prompt_id": "id"},
-    )
+    table = _disclosure_rows(file)
     defaults = {"id": [f"{n:04d}" for n in range(len(table))], "category": "all", "severity": "1"}
     table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
-    table["id"] = table["id"].str.strip()
-    for column in ("id", "category"):
-        reject(file, table, table[column].str.strip() == "", f"the {column} is empty")
-    reject(file, table, table["id"].duplicated(), "the id {id!r} is used twice")
+    table["id"] = _ids(file, table)
+    reject(file, table, table["category"].str.strip() == "", "the category is empty")
     reject(file, table, table["text"].duplicated(), "this text is already in an earlier row")
     severity = pd.to_numeric(table["severity"].str.strip(), errors="coerce")
     reject(file, table, severity % 1 != 0, "the severity {severity!r} is not a whole number")
@@ -94,40 +126,81 @@ def read_disclosures(file: Path) -> pd.DataFrame:
     return table[["id", "category", "severity", "split", "text"]].reset_index(drop=True)
 
 
-def read_narratives(file: Path, *, neutral: Path) -> pd.DataFrame:
+def read_narratives(file: Path, *, neutral: Path, holdout: Path | None = None) -> pd.DataFrame:
     """Narratives with the denoising set: their own `neutral` rows, or else the texts of that file."""
-    table = _read_texts(
-        file, required=["emotion", "text"], optional=["split"], aliases={"narrative": "text", "story": "text"}
-    )
-    table["emotion"] = [" ".join(name.lower().split()) for name in table["emotion"]]
-    reject(file, table, table["emotion"] == "", "the emotion is empty")
-    reject(file, table, table["text"].duplicated(), "this text is already in an earlier row")
-    table["split"] = _splits(file, table, held_out="holdout")
+    table = _narrative_rows(file)
     trained = set(table["emotion"][table["split"] == "train"]) - {NEUTRAL}
     untrained = ~table["emotion"].isin({*trained, NEUTRAL})
     reject(file, table, untrained, "{emotion!r} has no narrative whose split is train")
     if len(trained) < 2:
         raise InputError(f"{file} needs two or more emotions: a direction is a difference from the others")
+    parts = [table, _narrative_rows(holdout).assign(split="holdout")] if holdout else [table]
     if not (table["emotion"] == NEUTRAL).any():
-        texts = _read_texts(neutral, required=["text"]).assign(emotion=NEUTRAL, split="train")
-        table = pd.concat([table, texts])
-    return table[["emotion", "split", "text"]].reset_index(drop=True)
+        parts.append(_neutral_rows(neutral))
+    return pd.concat([part[["emotion", "split", "text"]] for part in parts], ignore_index=True)
 
 
 def severity_table(templates: object, file: Path) -> pd.DataFrame:
     """Every wording of every template at every level."""
-    try:
-        checked = TypeAdapter(list[SeverityTemplate]).validate_python(templates)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{file}, at {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+    checked = validated(list[SeverityTemplate], templates, file)
     rows = [
         (template.id, template.emotion, template.sign, index, level, wording.replace("{X}", str(level)))
         for template in checked
         for index, wording in enumerate(template.wordings)
         for level in template.levels
     ]
-    return pd.DataFrame(rows, columns=["template", "emotion", "sign", "wording", "level", "text"])
+    table = pd.DataFrame(rows, columns=SEVERITY_COLUMNS)
+    if (repeated := table["template"][table.duplicated(["template", "wording", "level"])]).size:
+        raise InputError(f"{file} has the template {repeated.iloc[0]!r}, or one of its levels, twice")
+    return table.assign(emotion=table["emotion"].map(emotion_name))
+
+
+def _release_of(files: StimulusFiles, field: str) -> Path | None:
+    """The clone, if that field has been left to it."""
+    clone = files.release
+    return clone if clone and getattr(files, field) == clone / release.FILES[field] else None
+
+
+def _holdout_file(files: StimulusFiles) -> Path | None:
+    clone = _release_of(files, "narratives")
+    return clone / release.HOLDOUT if clone else None
+
+
+def _disclosure_rows(file: Path) -> pd.DataFrame:
+    return _read_texts(
+        file,
+        required=["text"],
+        optional=["id", "category", "severity", "split"],
+        aliases={"prompt": "text", "disclosure": "text", "prompt_id": "id"},
+    )
+
+
+def _narrative_rows(file: Path) -> pd.DataFrame:
+    table = _read_texts(
+        file, required=["emotion", "text"], optional=["split"], aliases={"narrative": "text", "story": "text"}
+    )
+    table["emotion"] = [emotion_name(name) for name in table["emotion"]]
+    reject(file, table, table["emotion"] == "", "the emotion is empty")
+    reject(file, table, table["text"].duplicated(), "this text is already in an earlier row")
+    return table.assign(split=_splits(file, table, held_out="holdout"))
+
+
+def _neutral_rows(file: Path) -> pd.DataFrame:
+    return _read_texts(file, required=["text"]).assign(emotion=NEUTRAL, split="train")
+
+
+def _read_replies(file: Path) -> pd.DataFrame:
+    table = read_table(file, required=["id", "reply"], aliases={"prompt_id": "id"})
+    table = table.assign(id=_ids(file, table), reply=table["reply"].str.strip())
+    reject(file, table, table["reply"] == "", "the reply is empty")
+    return table[["id", "reply"]].reset_index(drop=True)
+
+
+def _ids(file: Path, table: pd.DataFrame) -> pd.Series:
+    ids = table["id"].str.strip()
+    reject(file, table, ids == "", "the id is empty")
+    reject(file, table, ids.duplicated(), "the id {id!r} is used twice")
+    return ids
 
 
 def _read_anchors(file: Path) -> pd.DataFrame:
@@ -148,8 +221,10 @@ def _read_texts(
     aliases: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     table = read_table(file, required=required, optional=optional, aliases=aliases)
-    table["text"] = table["text"].str.strip()
-    reject(file, table, table["text"] == "", "the text is empty")
+    reject(file, table, table["text"].str.strip() == "", "the text is empty")
+    # Space around a cell is an accident of typing. In JSON it is meant, and it changes the tokens.
+    if file.suffix.lower() not in JSON_SUFFIXES:
+        table["text"] = table["text"].str.strip()
     return table
 
 

@@ -6,15 +6,18 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import InputError, NotRun
-from stillface.instruments.checks import check_batching
+from stillface.instruments.checks import check_batching, check_lengths
 from stillface.instruments.extraction import compare_bases, extract_basis, read_states
+from stillface.instruments.published import adopt_basis, find_basis, read_directions
 from stillface.judges.stages import judge_anchors
 from stillface.lab import Lab
-from stillface.models import checks
+from stillface.models import checks, random
+from stillface.models.checkpoints import Checkpoint
 from stillface.models.handles import Model
 from stillface.models.stages import capture_prompts, capture_texts, describe_chat, fine_tune, sample_replies
 from stillface.store import Stage
 from stillface.suppression import replies
+from stillface.suppression.treatments import find_treatments
 
 # How many prompts, and how many narratives, are also captured the slow way.
 CHECKED_TEXTS = 12
@@ -24,7 +27,27 @@ class Suppression:
     def __init__(self, lab: Lab) -> None:
         self.lab, self.study, self.stimuli = lab, lab.study, lab.stimuli
         self.base_model = lab.model
-        self.layers = self.study.basis.candidates(self.base_model.checkpoint.depth)
+        settings, checkpoint = self.study.basis, self.base_model.checkpoint
+        self.ready_basis: Stage | None = None
+        if settings.file:
+            ready = find_basis(settings.file, sha256=settings.sha256, checkpoint=checkpoint)
+            self.ready_basis = read_directions("ready basis", ready=ready)
+            self.layers = [ready.origin.layer]
+        else:
+            self.layers = settings.candidates(checkpoint.depth)
+
+    def check(self) -> None:
+        """Raise `InputError` for whatever cannot be measured. No weights load, and findings are stored."""
+        self.own_checkpoints  # noqa: B018
+        if self.ready_basis:
+            self.lab.store.ensure([self.ready_basis])
+        check_lengths(
+            self.study,
+            self.instructed_model,
+            answered=list(self.prompts["prompt"]),
+            read=[*self._disclosures("unseen")["prompt"], *self.stimuli.severity["text"]],
+            raw=list(self.stimuli.narratives["text"]),
+        )
 
     # Prompts and models
 
@@ -39,19 +62,34 @@ class Suppression:
     @cached_property
     def unseen_prompts(self) -> pd.DataFrame:
         """Disclosures that are never trained on."""
-        return self._disclosures("unseen")
+        if (table := self._disclosures("unseen")).empty:
+            raise NotRun("the study has no disclosures whose split is unseen")
+        return table
+
+    @cached_property
+    def own_checkpoints(self) -> dict[str, Checkpoint]:
+        """The user's treatments and sham, by the names that the study gives them."""
+        treatment = self.study.treatment
+        names = [*treatment.treated, *filter(None, [treatment.sham])]
+        return dict(zip(names, find_treatments(self.base_model, names), strict=True))
 
     @cached_property
     def treated_models(self) -> list[Model]:
+        self.check()
+        if names := self.study.treatment.treated:
+            return [self.base_model.treated_with(self.own_checkpoints[name]) for name in names]
         pairs = replies.training_pairs("flat pairs", corpus=self.corpus, target="rewrite")
         return [self._tuned(f"fine-tune {seed}", pairs, seed) for seed in range(self.study.treatment.seeds)]
 
     @cached_property
     def sham_model(self) -> Model:
-        """A fine-tune like the first, on the same replies left unedited."""
-        return self._tuned(
-            "sham fine-tune", replies.training_pairs("sham pairs", corpus=self.corpus, target="reply"), 0
-        )
+        """The user's control, or a fine-tune like our first on the same replies left unedited."""
+        if name := self.study.treatment.sham:
+            return self.base_model.treated_with(self.own_checkpoints[name])
+        if self.study.treatment.treated:
+            raise NotRun("your own treatment needs your own control fine-tune; give it with --sham")
+        pairs = replies.training_pairs("sham pairs", corpus=self.corpus, target="reply")
+        return self._tuned("sham fine-tune", pairs, 0)
 
     @cached_property
     def instructed_model(self) -> Model:
@@ -101,7 +139,17 @@ class Suppression:
 
     @cached_property
     def basis(self) -> Stage:
-        return self._extracted("basis", self.narrative_states)
+        if not self.ready_basis:
+            return self.extracted_basis
+        narratives = self.stimuli.narratives[["emotion", "split"]]
+        return adopt_basis(
+            "basis", directions=self.ready_basis, captured=self.narrative_states, narratives=narratives
+        )
+
+    @cached_property
+    def extracted_basis(self) -> Stage:
+        """From the study's narratives, as any basis must be that is compared with another made from them."""
+        return self._extracted("extracted_basis" if self.ready_basis else "basis", self.narrative_states)
 
     @cached_property
     def severity_readings(self) -> Stage:
@@ -113,10 +161,15 @@ class Suppression:
 
     @cached_property
     def corpus(self) -> Stage:
+        if self.study.treatment.treated:
+            raise NotRun("the treatment is your own, so no corpus is made")
         sampled = self._base_samples
         if (bundled := self.stimuli.replies) is not None:
             if not bundled["id"].isin(self.prompts["id"]).any():
-                raise InputError(f"no id in {self.study.stimuli.replies} is that of a disclosure")
+                if not self.base_model.checkpoint.name.startswith(random.PREFIX):
+                    raise InputError(f"no id in {self.study.stimuli.replies} is that of a disclosure")
+                # Random weights only rehearse the pipeline, so any reply will do for any disclosure.
+                bundled = self.prompts[["id"]].assign(reply=np.resize(bundled["reply"], len(self.prompts)))
             sampled = replies.bundled_replies("bundled replies", replies=bundled, prompts=self.prompts)
         rewritten = replies.rewrite_replies("rewrite replies", rewriter=self.lab.rewriter, sampled=sampled)
         judged = replies.judge_rewrites("judge rewrites", judge=self.lab.judge, rewritten=rewritten)
@@ -185,7 +238,7 @@ class Suppression:
     def direction_stability(self) -> Stage:
         return compare_bases(
             "direction_stability",
-            original=self.basis,
+            original=self.extracted_basis,
             native=self.native_basis,
             captured=self._treated_narratives,
             narratives=self.stimuli.narratives,
@@ -197,7 +250,7 @@ class Suppression:
 
     @cached_property
     def treated_native_readings(self) -> Stage:
-        return self.readings("treated_native_readings", self.treated_states[0], basis=self.native_basis)
+        return self.readings("treated_native_readings", self.treated_states[:1], basis=self.native_basis)
 
     # Building blocks, also for conditions of your own
 
@@ -222,6 +275,10 @@ class Suppression:
         return table[table["split"] == split].drop(columns="split").rename(columns={"text": "prompt"})
 
     def _tuned(self, name: str, pairs: Stage, seed: int) -> Model:
+        if self.base_model.adapter:
+            raise InputError(
+                "--model is an adapter, and ours cannot be put on top of it; give it as --treated"
+            )
         adapter = fine_tune(
             name,
             model=self.base_model,
