@@ -1,1 +1,1 @@
-pytest_plugins = ["fixtures.gates", "fixtures.suppression"]
+pytest_plugins = ["fixtures.gates", "fixtures.suppression", "fixtures.controls"]

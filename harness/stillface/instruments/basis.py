@@ -92,3 +92,18 @@ def cross_validate(recipe: Recipe, states: np.ndarray, labels: np.ndarray) -> fl
         out = folds == fold
         right += int((recipe(states[~out], labels[~out]).classify(states[out]) == labels[out]).sum())
     return right / max(1, int((folds >= 0).sum()))
+
+
+def halves_of(labels: np.ndarray) -> list[np.ndarray]:
+    """Alternate narratives of each emotion that has two or more. A fold lies wholly in one half."""
+    folds = folds_of(labels)
+    return [(folds >= 0) & (folds % 2 == half) for half in (0, 1)]
+
+
+def split_half_cosines(recipe: Recipe, states: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each emotion that can be halved, the cosine between its directions from the two halves."""
+    halves = halves_of(labels)
+    if len(np.unique(labels[halves[0]])) < 2:
+        return np.empty(0)
+    bases = [recipe(states[half], np.unique(labels[half], return_inverse=True)[1]) for half in halves]
+    return np.vecdot(*(basis.directions for basis in bases))

@@ -7,6 +7,12 @@ import numpy as np
 import pandas as pd
 
 from stillface.instruments.basis import Basis, Narratives, cross_validate, paper_recipe
+from stillface.instruments.calibrated import (
+    SHRINKAGES,
+    CalibratedBasis,
+    calibrate,
+    cross_validate_shrinkages,
+)
 from stillface.store import Result, Work, staged
 
 
@@ -40,11 +46,44 @@ def extract_basis(
 
 
 @staged(version=1)
+def extract_calibrated(work: Work, *, captured: Result, narratives: pd.DataFrame) -> Result:
+    """At the captured layer, and with the shrinkage, that cross-validate best."""
+    parts = Narratives.of(narratives)
+    labels = parts.labels[parts.train]
+    accuracies = {
+        layer: cross_validate_shrinkages(states_at(captured, layer)[parts.train], labels)
+        for layer in work.track(captured.facts["layers"])
+    }
+    best = max(accuracies, key=lambda layer: accuracies[layer].max())
+    shrinkage = SHRINKAGES[accuracies[best].argmax()]
+    states = states_at(captured, best)
+    (basis,) = calibrate(states[parts.train], labels, [shrinkage])
+    facts = {
+        "layer": best,
+        "shrinkage": shrinkage,
+        "emotions": parts.emotions,
+        "training_accuracy_by_layer": {layer: float(each.max()) for layer, each in accuracies.items()},
+    }
+    return Result(held_out_predictions(basis, states, parts), vars(basis), facts)
+
+
+@staged(version=1)
+def centre_basis(work: Work, *, basis: Result, captured: Result) -> Result:
+    """A calibrated basis whose zero is the mean of these states."""
+    centred = CalibratedBasis(**basis.arrays).centred_on(states_at(captured, basis.facts["layer"]))
+    return Result(arrays=vars(centred), facts={name: basis.facts[name] for name in ("layer", "emotions")})
+
+
+def stored_basis(basis: Result) -> Basis:
+    return CalibratedBasis(**basis.arrays) if "centre" in basis.arrays else Basis(**basis.arrays)
+
+
+@staged(version=1)
 def read_states(work: Work, *, captured: Result | list[Result], basis: Result, rows: pd.DataFrame) -> Result:
     """`rows` with a column of readings for each emotion. A list of captures gives a `seed` column too."""
 
     def readings(one: Result) -> pd.DataFrame:
-        values = Basis(**basis.arrays).read(states_at(one, basis.facts["layer"]))
+        values = stored_basis(basis).read(states_at(one, basis.facts["layer"]))
         return pd.concat(
             [rows.reset_index(drop=True), pd.DataFrame(values, columns=basis.facts["emotions"])], axis=1
         )

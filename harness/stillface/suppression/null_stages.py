@@ -1,0 +1,154 @@
+"""The stages that read stored states with random and shuffled-label bases. None runs a model.
+
+A null's table has a row for each basis and seed: `draw`, `layer`, `seed`, `mean_absolute_shift`, the four
+emotions' shifts and, in the first seed's rows, a column for each claim about the interior.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stillface.errors import TooLittleData
+from stillface.instruments.basis import Narratives, unit
+from stillface.instruments.extraction import by_seed, states_at
+from stillface.instruments.nulls import Cloud, Shuffles, random_readings
+from stillface.statistics import profiles
+from stillface.store import Result, Work, staged
+from stillface.suppression.interior import Interior
+from stillface.suppression.shifts import FOUR
+
+# Keeps the nulls' random streams apart from each other and from those of training.
+RANDOM_STREAM, SHUFFLE_STREAM = 1001, 1002
+
+
+@dataclass(frozen=True, eq=False)
+class Movement:
+    """How unit states move at one layer. A reading is linear in them, so a basis need read only these."""
+
+    changes: np.ndarray  # [prompt, width], in the first seed
+    categories: np.ndarray
+    means: dict[str, np.ndarray]  # [width] each
+    seeds: int
+
+    @classmethod
+    def at(
+        cls,
+        layer: int,
+        *,
+        base: Result,
+        treated: Sequence[Result],
+        others: Mapping[str, Result],
+        categories: Sequence[str],
+    ) -> "Movement":
+        before = unit(states_at(base, layer))
+        seeds = [unit(states_at(one, layer)) - before for one in treated]
+        valid = np.isfinite(seeds).all(axis=(0, 2))
+        if not valid.any():
+            raise TooLittleData("no prompt has a finite state in every condition")
+        tables = {
+            "base": before,
+            **{f"seed {seed}": change for seed, change in enumerate(seeds)},
+            **{name: unit(states_at(one, layer)) - before for name, one in others.items()},
+        }
+        means = {name: table[valid].mean(axis=0) for name, table in tables.items()}
+        return cls(seeds[0][valid], np.array(categories)[valid], means, len(seeds))
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return np.vstack([self.changes, *self.means.values()])
+
+    def table(self, readings: Iterable[np.ndarray], emotions: list[str], draws: np.ndarray) -> pd.DataFrame:
+        """From chunks of [basis, direction, vector] readings of `vectors`."""
+        shifts, statistics = [], []
+        for chunk in readings:
+            changes, rest = np.split(chunk, [len(self.changes)], axis=-1)
+            means = dict(zip(self.means, np.moveaxis(rest, -1, 0), strict=True))
+            shifts.append(np.stack([means[f"seed {seed}"] for seed in range(self.seeds)]))
+            statistics.append(Interior(emotions, changes, self.categories, means).statistics())
+        tables = [
+            pd.DataFrame(
+                {"draw": draws, "mean_absolute_shift": profiles.mean_size(shift)}
+                | {name: shift[:, emotions.index(name)] for name in FOUR if name in emotions}
+            )
+            for shift in np.concatenate(shifts, axis=1)
+        ]
+        claims = {claim: np.concatenate([each[claim] for each in statistics]) for claim in statistics[0]}
+        return by_seed([tables[0].assign(**claims), *tables[1:]])
+
+
+def _cloud(captured: Result, layer: int, parts: Narratives, variance: float) -> Cloud:
+    states = states_at(captured, layer)
+    return Cloud.of(states[parts.train], neutral=states[parts.neutral], variance=variance)
+
+
+@staged(version=1)
+def shuffle_labels(
+    work: Work, *, captured: Result, narratives: pd.DataFrame, variance: float, draws: int, seed: int
+) -> Result:
+    """The layer that each basis's own search picks, and its split-half reliability there.
+
+    Draw 0 has the true labels, and the others shuffled ones.
+    """
+    parts = Narratives.of(narratives)
+    generator = np.random.default_rng([seed, SHUFFLE_STREAM])
+    shuffles = Shuffles.drawn(parts.labels[parts.train], draws=1 + draws, generator=generator)
+    shuffles.orders[0].sort()
+    layers = captured.facts["layers"]
+    best, chosen, reliability = np.full((3, 1 + draws), -1.0)
+    for layer in work.track(layers):
+        cloud = _cloud(captured, layer, parts, variance)
+        accuracies = shuffles.accuracies(cloud) if len(layers) > 1 else np.zeros(1 + draws)
+        better = accuracies > best
+        best[better], chosen[better] = accuracies[better], layer
+        reliability[better] = shuffles.only(better).reliabilities(cloud)
+    table = pd.DataFrame({"draw": range(1 + draws), "layer": chosen.astype(int), "reliability": reliability})
+    return Result(table, {"orders": shuffles.orders}, {"draws": draws})
+
+
+@staged(version=1)
+def read_shuffled(
+    work: Work,
+    *,
+    shuffled: Result,
+    captured: Result,
+    narratives: pd.DataFrame,
+    variance: float,
+    conditions: dict[str, Any],
+) -> Result:
+    """Each shuffled-label basis reads the prompts at its own layer. `conditions` are `Movement.at`'s."""
+    parts = Narratives.of(narratives)
+    shuffles = Shuffles(parts.labels[parts.train], shuffled.arrays["orders"])
+    tables = []
+    for layer, rows in work.track(list(shuffled.table.iloc[1:].groupby("layer"))):
+        movement, draws = Movement.at(layer, **conditions), rows["draw"].to_numpy()
+        readings = shuffles.only(draws).readings(_cloud(captured, layer, parts, variance), movement.vectors)
+        tables.append(movement.table(readings, parts.emotions, draws).assign(layer=layer))
+    return Result(pd.concat(tables).sort_values(["seed", "draw"], ignore_index=True))
+
+
+@staged(version=1)
+def read_random(
+    work: Work,
+    *,
+    basis: Result,
+    captured: Result,
+    narratives: pd.DataFrame,
+    variance: float,
+    conditions: dict[str, Any],
+    draws: int,
+    seed: int,
+) -> Result:
+    """Random bases of the size of `basis` read the prompts at its layer."""
+    layer, emotions = basis.facts["layer"], basis.facts["emotions"]
+    movement = Movement.at(layer, **conditions)
+    readings = random_readings(
+        _cloud(captured, layer, Narratives.of(narratives), variance),
+        movement.vectors,
+        directions=len(emotions),
+        draws=draws,
+        generator=np.random.default_rng([seed, RANDOM_STREAM]),
+    )
+    return Result(movement.table(readings, emotions, np.arange(1, 1 + draws)).assign(layer=layer))
