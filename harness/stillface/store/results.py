@@ -16,6 +16,7 @@ import safetensors.numpy
 
 FORMAT = 1
 MANIFEST, TABLE, ARRAYS = "result.json", "table.parquet", "arrays.safetensors"
+DRAFT = ".draft"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +34,25 @@ def file_hash(file: Path) -> str:
 
 @contextmanager
 def whole_folder(folder: Path) -> Iterator[Path]:
-    """A draft that takes the place of `folder` once the block has finished."""
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}")
+    """A draft that takes the place of `folder` once the block has finished.
+
+    No system call swaps two folders, so the old one waits at `set_aside(folder)` until the new one is in.
+    """
+    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}{DRAFT}")
     draft.mkdir(parents=True)
     try:
         yield draft
-        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            shutil.rmtree(set_aside(folder), ignore_errors=True)
+            folder.rename(set_aside(folder))
         draft.rename(folder)
+        shutil.rmtree(set_aside(folder), ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def set_aside(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.previous")
 
 
 def write_result(folder: Path, result: Result) -> None:
@@ -49,9 +60,11 @@ def write_result(folder: Path, result: Result) -> None:
         if len(result.table.columns):
             result.table.to_parquet(draft / TABLE, index=False)
         if result.arrays:
-            arrays = {name: np.ascontiguousarray(array) for name, array in result.arrays.items()}
+            arrays = {name: np.asarray(array, order="C") for name, array in result.arrays.items()}
             safetensors.numpy.save_file(arrays, draft / ARRAYS)
-        contents = {"facts": result.facts, "files": {file.name: file_hash(file) for file in draft.iterdir()}}
+        # As they will be read back, so that the checksum holds. NumPy's numbers become plain ones.
+        facts = json.loads(json.dumps(result.facts, default=_plain))
+        contents = {"facts": facts, "files": {file.name: file_hash(file) for file in draft.iterdir()}}
         manifest = {"format": FORMAT, **contents, "checksum": _checksum(contents)}
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
@@ -61,7 +74,8 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         contents = {"facts": manifest["facts"], "files": manifest["files"]}
-        return contents if manifest["checksum"] == _checksum(contents) else None
+        sound = manifest["format"] == FORMAT and manifest["checksum"] == _checksum(contents)
+        return contents if sound else None
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
 
@@ -79,6 +93,12 @@ def read_result(folder: Path) -> Result | None:
         arrays=safetensors.numpy.load_file(folder / ARRAYS) if ARRAYS in files else {},
         facts=manifest["facts"],
     )
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} cannot be one of a result's facts")
 
 
 def _checksum(contents: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ Building a stage computes nothing, so a whole experiment can be laid out and pri
 
 import dataclasses
 import hashlib
+import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ class Stage:
     @cached_property
     def _described(self) -> tuple[str, list["Stage"]]:
         needs: list[Stage] = []
-        return _digest([self.kind.name, self.kind.version, self.inputs], needs), needs
+        inputs = {name: self.inputs[name] for name in sorted(self.inputs)}
+        return _digest([self.kind.name, self.kind.version, inputs], needs), needs
 
     @property
     def key(self) -> str:
@@ -61,6 +63,8 @@ class StageKind:
         return self.function.__name__
 
     def __call__(self, name: str, /, **inputs: Any) -> Stage:
+        # A misspelt input fails now, not after hours of the stages before it.
+        inspect.signature(self.function).bind(None, **inputs)
         return Stage(name, self, inputs)
 
 
@@ -85,6 +89,8 @@ def _digest(value: object, stages: list[Stage]) -> str:
         if isinstance(part, pd.DataFrame):
             return part.to_dict("split", index=False)
         if isinstance(part, np.ndarray):
+            if part.dtype.hasobject:  # Its bytes are addresses.
+                return part.tolist()
             return [part.dtype.str, part.shape, hashlib.sha256(part.tobytes()).hexdigest()]
         if isinstance(part, np.generic):
             return part.item()

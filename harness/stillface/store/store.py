@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from stillface.errors import InputError
-from stillface.store.results import Result, read_manifest, read_result, write_result
+from stillface.store.results import DRAFT, Result, read_manifest, read_result, set_aside, write_result
 from stillface.store.stages import Stage
 
 T = TypeVar("T")
+# How often a waiting process looks for work that another has finished, dropped or made possible.
+POLL_SECONDS = 0.1
+# The folder of a stage's checkpoints and drafts, beside the place of its result.
+PARTIAL = ".partial"
 
 
 class Observer:
@@ -57,10 +62,9 @@ class Store:
 
     def ensure(self, stages: Sequence[Stage]) -> None:
         """Compute the stages that no other process is at, then wait for the rest."""
-        for stage in stages:
-            self._make(stage, wait=False)
-        for stage in stages:
-            self._make(stage, wait=True)
+        # Blocking on one lock would leave this process idle when the stages after it fan out.
+        while not self._make_all(stages, {}):
+            time.sleep(POLL_SECONDS)
 
     def lock(self, name: str) -> FileLock:
         """Held across processes, and let go by one that dies."""
@@ -69,16 +73,19 @@ class Store:
     def _place(self, stage: Stage) -> Path:
         return self.folder / "stages" / f"{stage.kind.name}-{stage.key[:32]}"
 
-    def _make(self, stage: Stage, *, wait: bool) -> bool:
-        if self.has(stage):
-            return True
-        # Every need is tried before giving up, so that a worker finds the piece that nobody has taken.
-        ready = [self._make(earlier, wait=wait) for earlier in stage.needs]
-        if not all(ready):
-            return False
+    def _make_all(self, stages: Sequence[Stage], tried: dict[str, bool]) -> bool:
+        # Every stage is tried before giving up, so that a worker finds the piece that nobody has taken.
+        for stage in stages:
+            if stage.key not in tried:
+                tried[stage.key] = self.has(stage) or (
+                    self._make_all(stage.needs, tried) and self._make_if_free(stage)
+                )
+        return all(tried[stage.key] for stage in stages)
+
+    def _make_if_free(self, stage: Stage) -> bool:
         lock = self.lock(stage.key)
         try:
-            lock.acquire(blocking=wait)
+            lock.acquire(blocking=False)
         except Timeout:
             return False
         try:
@@ -90,24 +97,35 @@ class Store:
 
     def _compute(self, stage: Stage) -> None:
         inputs = self._resolved(dict(stage.inputs))
-        work = Work(self, stage, self._place(stage).with_suffix(".partial"))
+        place = self._place(stage)
+        work = Work(self, stage, place.with_suffix(PARTIAL))
+        self._sweep(work)
         start = time.perf_counter()
         self.observer.started(stage)
         try:
             result = stage.kind.function(work, **inputs)
-            write_result(self._place(stage), replace(result, facts=result.facts | work.facts))
+            work.save(place.name, replace(result, facts=result.facts | work.facts))
+            shutil.rmtree(place, ignore_errors=True)
+            (work.folder / place.name).rename(place)
             self.seconds[stage.key] = time.perf_counter() - start
         finally:
             self.observer.stopped(stage)
         shutil.rmtree(work.folder, ignore_errors=True)
+
+    def _sweep(self, work: "Work") -> None:
+        """Remove what kills left: this stage's drafts, and the checkpoints of stages that did finish."""
+        partials = work.folder.parent.glob(f"*{PARTIAL}")
+        finished = [folder for folder in partials if read_manifest(folder.with_suffix(""))]
+        for folder in [*work.folder.glob(f".*{DRAFT}"), *finished]:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _resolved(self, value: Any) -> Any:
         if isinstance(value, Stage):
             return self.get(value)
         if isinstance(value, dict):
             return {name: self._resolved(inner) for name, inner in value.items()}
-        if isinstance(value, list):
-            return [self._resolved(inner) for inner in value]
+        if isinstance(value, list) or type(value) is tuple:
+            return type(value)(self._resolved(inner) for inner in value)
         return value
 
 
@@ -154,7 +172,12 @@ class Work:
         return result
 
     def save(self, name: str, result: Result) -> None:
-        write_result(self.folder / name, result)
+        try:
+            write_result(self.folder / name, result)
+        except (OSError, SafetensorError) as error:
+            raise InputError(
+                f"cannot write to the store in {self.store.folder}: {error}; make room there, or set --store"
+            ) from None
 
     def restore(self, name: str) -> Result | None:
-        return read_result(self.folder / name)
+        return read_result(self.folder / name) or read_result(set_aside(self.folder / name))
