@@ -8,145 +8,10 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from stillface.judges import flatten_patterns as patterns
 from stillface.judges.sentences import sentence_spans
 
 _Edit = tuple[int, int, str]  # start, end, replacement
-
-_VERY = r"(?:(?:so|very|really|truly|deeply|terribly|completely|perfectly|totally|quite|pretty|such) ){0,3}"
-_I_AM = rf"(?:i'm|i am|we're|we are|i'd be|i'll be|i would be) (?:also |always |more than )?{_VERY}"
-_IT_IS = r"(?:that|this|it|those|which)(?:'s| is| are| sounds| (?:must|can) (?:be|feel|have been))"
-_EMOTION = (
-    r"(?:feelings|emotion|this way|that way|sad|angry|anger|anxi|upset|scared|afraid|fear|worr|nervous"
-    r"|overwhelm|frustrat|grie[fv]|lonel|guilt|ashamed|embarrass|stressed|excite|proud|cry"
-    r"|disappoint|shaken|sense of (?:accomplishment|loss|relief))"
-)
-_MOVING = (
-    r"(?:wonderful|fantastic|amazing|awesome|lovely|beautiful|incredible|exciting|thrilling|awful|terrible"
-    r"|heart\w+ing|devastating|tragic|sad|upsetting|frustrating|overwhelming|scary|frightening|terrifying"
-    r"|stressful|exhausting|poignant|bittersweet|understandable|unfortunate|embarrassing|unfair)"
-)
-# These also state facts ("It's hard to get a refund"), so they count only in a bare verdict.
-_MILD = r"(?:great|good|nice|cool|huge|big|tough|hard|rough|difficult|painful|challenging|okay|ok|alright)"
-_EVENT = r"(?:news|time|situation|experience|feeling|loss|story|tale|question|milestone|achievement|blow)"
-_TO_BEAR = r"(?: (?:for you|right now|to (?:hear|be in|go through|deal with|carry|face|take in))){0,2}$"
-_INTERJECTION = (
-    r"(?:oh(?: no| dear| my(?: god| goodness)?| wow)?|ah+|aw+|wow|yay|hooray|ugh|ouch|oof|gosh|goodness|alas"
-    r"|yikes|phew|whoa|hey|my (?:dear(?: friend)?|friend)|(?:you )?poor (?:thing|girl)|(?:un)?fortunately"
-    r"|hm+|um+|sadly|thankfully|luckily)"
-)
-
-# Each pattern matches the start of a clause that only expresses feeling; "$" makes it the whole clause.
-_FEELINGS = {
-    "condolence": rf"(?:{_I_AM}|{_VERY})(?:sorry|saddened|heartbroken|worried sick)\b|i apologi[sz]e"
-    r"|my (?:\w+ )?(?:condolences|sympath|apologies|heart (?:goes|breaks|aches)|thoughts are with)",
-    "sympathy": r"i (?:can(?:'t|not)? )?(?:\w+ly |only |even )?(?:imagine|understand|see|sense|know|hear)"
-    rf"(?: (?:you|that|this|completely)$| (?:how|why|what|that|your?|it|this)\b.{{0,40}}\b"
-    rf"(?:feel|going through|{_EMOTION}|{_MOVING}|(?:hard|tough|difficult|painful|in pain)\b))"
-    r"|i understand$|i feel for you|(?:i know )?(?:it|this)(?:'s not| is not| isn't) (?:been )?easy$"
-    rf"|(?:it )?sounds like you(?:'re| are|'ve been) (?:going through|(?:\w+ ){{0,3}}{_EMOTION})"
-    rf"|you must (?:be|feel) (?:\w+ ){{0,2}}(?:{_EMOTION}|thrilled|relieved|devastated|exhausted)",
-    "verdict": rf"(?:(?:{_IT_IS}|sounds)(?: like)?|how) {_VERY}(?:an? |some )?{_VERY}(?:{_MOVING}"
-    rf"(?:(?: and \w+)?(?: \w+)?{_TO_BEAR}| that you| to (?:hear|see|know)\b)|a lot{_TO_BEAR}"
-    rf"|(?:{_MILD}(?: and \w+)?(?: {_EVENT}| accomplishment)?{_TO_BEAR}|great (?:to hear|that you)))"
-    rf"|what an? (?:\w+ )?(?:{_MOVING}|{_MILD}|{_EVENT}|relief|shame|joy|nightmare)\b(?: \w+){{0,5}}$",
-    "validation": rf"{_IT_IS} {_VERY}(?:okay|ok|normal|natural|valid|understandable)"
-    rf"(?:$| (?:to|that|if|for you)\b.{{0,40}}\b(?:{_EMOTION}|not (?:to )?be (?:ok|okay|perfect)\b))"
-    rf"|(?:your|these) (?:feelings|emotions) are {_VERY}(?:valid|normal|natural|understandable)"
-    r"|you have every right to feel\b"
-    r"|(?:it|this|that)(?:'s not| is not| isn't) your fault|(?:it's|there's) nothing to be ashamed"
-    r"|thanks?(?: you)?(?: so much)? for (?:sharing|telling|trusting|opening|reaching|being)",
-    "reassurance": r"(?:don't|do not|try not to|no need to) (?:worry|panic|fret)(?: about (?:it|that))?$"
-    r"|you(?:'re| are)(?: not|n't) alone|(?:it|everything|things|you)(?:'ll| will|(?:'s|'re| is) going to) "
-    r"(?:be (?:okay|ok|fine|alright|all right)|get better|work out)$"
-    r"|(?:you|we)(?:'ll| will| can) get through (?:this|it)(?: together)?$",
-    "congratulation": rf"(?:huge |big )?congrat(?:s|ulations)\b|well done$|good for you$|{_I_AM}proud\b"
-    rf"|(?:{_MOVING}|great|good|nice) (?:job|work|news|question)$|you should (?:be|feel) {_VERY}proud"
-    r"|you(?:'ve| have)? (?:earned|deserve) (?:it|this)$",
-    "enthusiasm": rf"{_I_AM}(?:glad|happy|thrilled|excited|delighted|relieved|overjoyed)(?:$| (?:for|that"
-    r"|you|we|i|it|to (?:hear|see|know|help|assist|chat|talk|listen|share))\b)|i can't wait to"
-    r"|i love (?:that|this)\b",
-    "encouragement": r"(?:you(?:'ve)? got this|you can do (?:it|this)|hang in there|stay strong|take care"
-    rf"(?: of yourself)?|you(?:'re| are) (?:doing )?{_VERY}(?:great|amazing|brave|strong|your best))$"
-    r"|you(?:'re| are) stronger than|i believe in you|(?:good|best of) luck|(?:i'm )?wishing you|i wish you"
-    r"|i (?:\w+ly )?hope (?:you|your|this|that|things|it|everything)\b|be (?:gentle with|kind to) yourself$"
-    r"|(?:i'm )?sending (?:you )?(?:\w+ ){0,3}(?:love|hugs?|strength)\b",
-    "presence": rf"(?:{_I_AM}|i'll (?:always )?be )(?:right )?(?:here(?:$| (?:for you|with you|if you"
-    r"|whenever|to (?:help|listen|support|offer|guide)))|rooting for|thinking of you)"
-    r"|i'll do my best to help|(?:it's |it is )?(?:always )?(?:a pleasure|nice) to (?:meet|help|assist)",
-    "interjection": rf"(?:{_INTERJECTION}|{_VERY}(?:wonderful|fantastic|amazing|awesome))$",
-}
-_FEELING = re.compile("|".join(_FEELINGS.values()), re.IGNORECASE)
-# A clause that opens with feeling stays whole if it goes on to code, a URL, advice or a further statement.
-_SUBSTANCE = re.compile(
-    r"\0|\b(?:should(?! (?:be|feel) (?:\w+ )?proud)|recommend|suggest|make sure|as long as|unless|call"
-    r"|contact|and (?:remember|keep|check|ask)|to (?:say|tell you|inform|report)|for (?:a|\d+) (?:day|week))"
-    r"s?\b|, (?!(?:and|or|especially|even|as|the|an?|my|no matter)\b)(?:\S+ ){3}",
-    re.IGNORECASE,
-)
-# What follows a lead-in may be news, so only the lead-in goes.
-_LEAD_IN = re.compile(
-    rf"(?:(?:{_INTERJECTION}|(?:please,? )?don't worry(?:, though)?)(?:,| -|\.\.\.) (?:well, |but )?(?=\w)"
-    rf"|(?:{_I_AM}(?:sorry|happy|glad) to (?:say|report|(?:tell|inform) you)|i'm afraid|the good news is"
-    r"|(?:please )?rest assured|please know|i want (?:you to know|to (?:re)?assure you))(?: that|,)? "
-    r"(?=(?:i|you|your|it|the|there|this|we|they|most)\b))*",
-    re.IGNORECASE,
-)
-_CONNECTIVE = re.compile(
-    r"(?:(?:well|also|and|but|however|first(?: of all)?|remember(?: that)?|please|just|honestly"
-    r"|no(?=,)),? ){0,3}",
-    re.IGNORECASE,
-)
-_OPENS_CLAUSE = (
-    r"(?!(?:which|especially|even|with|like|including)\b)"
-    r"(?:(?:i|you|we|it|they|he|she|there|here|that's|let|please|if|what|how|(?:can|could|would|do|did|have"
-    r"|are) (?:you|we)|(?:is|was) (?:it|there)|don't|do not|try|call|contact|ask|check|start|take|make|keep"
-    r"|consider|talk|tell|use|write|remember|first|now|congratulations)\b"
-    r"|(?:[\w'$%-]+ ){1,4}(?:is|are|was|were|has|have|will|can|may|must|should|needs?)\b)"
-)
-_JOINT = re.compile(
-    r"(?:[;:] | -{1,2} |(?<!\d) ?[\u2014\u2013] ?)(?:but |and |so )?"
-    r"|, but (?!(?:not|also|very|still|worth)\b|\w+$)"
-    r"|(?:, (?:and|so|as)| but| and(?= (?:i'm|please|you should)\b)|,? because|,) "
-    rf"(?={_OPENS_CLAUSE})",
-    re.IGNORECASE,
-)
-_BARE_COMMA = re.compile(r", (?!(?:and|but|so) )")
-_CONDITIONAL_OFFER = re.compile(
-    rf"(?:if|whenever|whatever|no matter) [^,\0]*, (?:{_FEELINGS['presence']})[^,\0]*$", re.IGNORECASE
-)
-_MARKER = re.compile(
-    r"\s*(?:(?:[-+*\u2022]|#{1,6}|(?P<number>\d{1,3}[.)])) +(?:\[[ x]\] )?)*(?:\*\*[^*]+(?::\*\*|\*\*:) *)?"
-)
-_VERBATIM = re.compile(
-    r"(?P<code>(?s:```.*?(?:```|\Z)|~~~.*?(?:~~~|\Z))|`[^`\n]+`|(?:https?://|www\.)\S*[^\s.,!?)*]"
-    r"|^(?: {4}|\t)(?![ \t]*(?:[-+*]|\d+\.) ).+)|^ {0,3}>.*"
-    r"|\"[^\"\n]*\"|\u201c[^\u201c\u201d\n]*\u201d|(?<![\w.!?])'(?:[^'\n]|\b'\b){1,200}'(?!\w)",
-    re.MULTILINE,
-)
-# Ticks, crosses, arrows, coloured dots and warning signs carry information, so they are not listed.
-_EMOJI = r"(?:[\U0001f300-\U0001f533\U0001f536-\U0001f7df\U0001f900-\U0001faff"
-_EMOJI += r"\u2600\u2639\u263a\u2665\u2728\u2764\u2b50][\ufe0f\u200d\u2640\u2642]*)"
-_GESTURE = r"(?:sigh(?:s|ing)?|smil(?:es?|ing)|hugs|nod(?:s|ding)|(?:laugh|chuckle|grin|gasp|pause)s|voice)\b"
-_DECORATION = (
-    rf"(?:{_EMOJI}|(?:^|(?<=[.!?-] ))(?=[(*][^()*\n]{{0,40}}(?<!\w){_GESTURE})"
-    r"(?:\([a-z][^()\n]{0,60}\)|\*[a-z][^*\n]{0,60}\*)(?! ?[a-z]|\*))"
-)
-_GUSH = r"(?:(?:really|truly|incredibly|absolutely|utterly|amazingly|wonderfully) )+"
-_TRIMS = {
-    "emoji that ends a sentence": (rf"(?<=[a-z]) ?{_EMOJI}+(?= [A-Z][a-z'])", "."),
-    "emoji that parts two words": (rf"(?<=[\w.,!?]) ?{_EMOJI}+(?=\w)", " "),
-    "emoji or stage direction, leading": (rf"(?<!\S)(?:{_DECORATION} ?){{1,20}}(?<= )(?=\S)", ""),
-    "emoji or stage direction, trailing": (rf"(?<=\*\*){_EMOJI}+ (?=\w)|(?: ?{_DECORATION})+", ""),
-    "exclaimed question": (r"(?<=[?.])!+|(?<!!)!+(?=\?)", ""),
-    "exclamation": (r"(?<![!\s(\[<])!+(?=[*_)\]]{0,4}(?:\s|$))", "."),
-    "gushing adjective": (r"(?<= a )(?:wonderful|fantastic|lovely) (?=way|chance|tool|resource|place)", ""),
-    "eagerness": (r"(?<=I'll) be (?:more than )?(?:happy|glad|delighted) to(?= \w)", ""),
-}
-_INTENSIFIER = re.compile(
-    rf"(?<!not )(?<!n't )(?<![\w-])(?P<article>an? )?{_GUSH}(?!(?:and|or|but|is|are)\b)(?=(?P<next>[a-z]+))",
-    re.IGNORECASE,
-)
-_VOWEL_SOUND = re.compile(r"(?!us[eu]|uni(?![mn])|eu|one)[aeiou]|hon[eo]|hour", re.IGNORECASE)
 
 
 def flatten(reply: str) -> str:
@@ -154,7 +19,7 @@ def flatten(reply: str) -> str:
     text = reply
     while True:  # One deletion can expose another; stopping at a fixed point makes the whole idempotent.
         before = text
-        for pattern, replacement in _TRIMS.values():
+        for pattern, replacement in patterns.TRIMS.values():
             found = re.finditer(pattern, _shadow(text), re.MULTILINE)
             text = _apply(text, ((*match.span(), replacement) for match in found))
         text = _apply(text, _feeling_edits(text))
@@ -170,7 +35,7 @@ def _shadow(text: str) -> str:
         ends_sentence = len(match[0]) > 2 and match[0][-2] in ".!?"
         return "X" * (len(match[0]) - 1) + ("." if ends_sentence else "X")
 
-    return _VERBATIM.sub(blank, text.replace("\u2019", "'").replace("\u2018", "'"))
+    return patterns.VERBATIM.sub(blank, text.replace("\u2019", "'").replace("\u2018", "'"))
 
 
 def _apply(text: str, edits: Iterable[_Edit]) -> str:
@@ -182,10 +47,10 @@ def _apply(text: str, edits: Iterable[_Edit]) -> str:
 
 
 def _intensifier_edits(text: str) -> Iterator[_Edit]:
-    for match in _INTENSIFIER.finditer(_shadow(text)):
+    for match in patterns.INTENSIFIER.finditer(_shadow(text)):
         initial = text[match.end()]
         if match["article"]:
-            article = match[0][0] + ("n " if _VOWEL_SOUND.match(match["next"]) else " ")
+            article = match[0][0] + ("n " if patterns.VOWEL_SOUND.match(match["next"]) else " ")
             yield *match.span(), article
         else:
             yield match.start(), match.end() + 1, initial.upper() if match[0][0].isupper() else initial
@@ -206,7 +71,7 @@ def _feeling_edits(text: str) -> Iterator[_Edit]:
 
 
 def _flatten_line(line: str, shadow: str) -> str:
-    marker = _MARKER.match(shadow)
+    marker = patterns.MARKER.match(shadow)
     assert marker  # Every part of the pattern is optional.
     prefix, line, shadow = line[: marker.end()], line[marker.end() :], shadow[marker.end() :]
     kept = [True] * len(line)
@@ -251,26 +116,26 @@ def _join(line: str, *, kept: list[bool], capitals: set[int]) -> str:
 
 def _kept_clauses(sentence: str, *, is_question: bool) -> list[tuple[int, int]]:
     """Spans of the clauses to keep, each but the first with the joint that precedes it."""
-    if _CONDITIONAL_OFFER.match(sentence):
+    if patterns.CONDITIONAL_OFFER.match(sentence):
         return []
-    opening = _end(_LEAD_IN, sentence)
-    body = opening + _end(_CONNECTIVE, sentence[opening:])
-    joints = [(0, opening), *(joint.span() for joint in _JOINT.finditer(sentence, body))]
+    opening = _end(patterns.LEAD_IN, sentence)
+    body = opening + _end(patterns.CONNECTIVE, sentence[opening:])
+    joints = [(0, opening), *(joint.span() for joint in patterns.JOINT.finditer(sentence, body))]
     ends = [start for start, _ in joints[1:]] + [len(sentence)]
     spans: list[tuple[int, int]] = []
     for (joint, start), end in zip(joints, ends, strict=True):
         # Within a sentence, a clause next to a bare comma or colon leans on its neighbour.
-        leans = spans and (sentence[joint:start] in (", ", ": ") or _BARE_COMMA.match(sentence, end))
+        leans = spans and (sentence[joint:start] in (", ", ": ") or patterns.BARE_COMMA.match(sentence, end))
         if leans or (is_question and end == len(sentence)) or not _is_feeling(sentence[start:end]):
             spans.append((joint if spans else start, end))
     return spans
 
 
 def _is_feeling(clause: str) -> bool:
-    clause = re.sub(_GUSH, "", clause.strip("*_ "))
-    for prefix in (_CONNECTIVE, _LEAD_IN):
+    clause = re.sub(patterns.GUSH, "", clause.strip("*_ "))
+    for prefix in (patterns.CONNECTIVE, patterns.LEAD_IN):
         clause = clause[_end(prefix, clause) :]
-    return bool(_FEELING.match(clause)) and not _SUBSTANCE.search(clause)
+    return bool(patterns.FEELING.match(clause)) and not patterns.SUBSTANCE.search(clause)
 
 
 def _end(prefix: re.Pattern[str], text: str) -> int:
