@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from peft import (
     load_peft_weights,
     set_peft_model_state_dict,
 )
+from safetensors import SafetensorError
 from torch import Tensor
 
 from stillface.errors import InputError
@@ -50,10 +52,16 @@ def read_adapter(source: Result | Path) -> tuple[PeftConfig, dict[str, Tensor]]:
     if isinstance(source, Result):
         weights = {name: torch.from_numpy(array) for name, array in source.arrays.items()}
         return LoraConfig(**source.facts["lora"]), weights
-    config = PeftConfig.from_pretrained(str(source))
+    try:
+        config, weights = (
+            PeftConfig.from_pretrained(str(source)),
+            load_peft_weights(str(source), device="cpu"),
+        )
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise InputError(f"cannot read the adapter {source}: {str(error).splitlines()[0]}") from None
     if config.is_prompt_learning:
         raise InputError(f"{source} adds virtual tokens, so its positions are not comparable with the base's")
-    return config, load_peft_weights(str(source), device="cpu")
+    return config, weights
 
 
 def leaves_base_intact(config: PeftConfig, weights: Mapping[str, Tensor]) -> bool:
@@ -68,7 +76,7 @@ def attached(
 ) -> Iterator[Any]:
     """The adapter acts on `network` inside the block. With no `weights` it is newly initialised."""
     try:
-        adapted = get_peft_model(network.model, config)
+        adapted = get_peft_model(network.model, _retargeted(network, config, weights or {}))
     except ValueError as error:
         raise InputError(f"the adapter does not fit this model: {str(error).splitlines()[0]}") from None
     try:
@@ -86,13 +94,8 @@ def get_weights(adapted: Any) -> dict[str, Tensor]:
 
 def set_weights(adapted: Any, weights: Mapping[str, Tensor]) -> None:
     """PEFT only warns when names differ, and the adapter then does nothing. Here that is an error."""
-
-    def text_only(name: str) -> str:
-        # A multimodal wrapper and its text-only class differ by this segment.
-        return name.replace(".language_model.", ".")
-
-    expected = {text_only(name): name for name in get_weights(adapted) if not VISION.search(name)}
-    given = {text_only(name): tensor for name, tensor in weights.items() if not VISION.search(name)}
+    expected = {_text_only(name): name for name in get_weights(adapted) if not VISION.search(name)}
+    given = {_text_only(name): tensor for name, tensor in weights.items() if not VISION.search(name)}
     if missing := sorted(expected.keys() - given.keys()):
         raise InputError(f"the adapter does not fit this model: it has no weights for {missing[0]}")
     try:
@@ -103,3 +106,21 @@ def set_weights(adapted: Any, weights: Mapping[str, Tensor]) -> None:
         ) from None
     if loaded.unexpected_keys:
         raise InputError(f"the adapter does not fit this model, which has no {loaded.unexpected_keys[0]}")
+
+
+def _text_only(name: str) -> str:
+    """A multimodal wrapper and its text-only class differ by this segment."""
+    return name.replace(".language_model.", ".")
+
+
+def _retargeted(network: Network, config: PeftConfig, weights: Mapping[str, Tensor]) -> PeftConfig:
+    """A pattern or a path may name the other class's modules, so the weights say which are meant."""
+    config = copy(config)
+    config.base_model_name_or_path = None  # PEFT warns when the base has moved.
+    targets = getattr(config, "target_modules", None) or []
+    if isinstance(targets, str) or any("." in target for target in targets):
+        adapted = {_text_only(name).partition(".lora_")[0] for name in weights if ".lora_" in name}
+        modules = (name for name, _ in network.model.named_modules())
+        found = {name for name in modules if _text_only(f"base_model.model.{name}") in adapted}
+        config.target_modules = found or targets
+    return config

@@ -11,6 +11,8 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
+from stillface.models.products import widened
+
 GROUPED = "stillface_grouped"
 # Those whose attention has no term beyond a scale, a mask and a soft cap. Others keep their own.
 FAMILIES = {"gemma2", "gemma3_text", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text"}
@@ -29,7 +31,8 @@ def grouped_attention(
     **_unused: Any,
 ) -> tuple[Tensor, None]:
     rows, heads, length, size = query.shape
-    groups = key.shape[1]
+    groups, dtype = key.shape[1], query.dtype
+    query, key, value = widened(query), widened(key), widened(value)
     scores = (query * scaling).reshape(rows, groups, -1, size) @ key.transpose(2, 3)
     scores = scores.view(rows, heads, length, -1)
     if softcap:
@@ -38,7 +41,7 @@ def grouped_attention(
         scores = scores + mask
     weights = torch.nn.functional.dropout(scores.softmax(dim=-1), dropout)
     mixed = weights.view(rows, groups, -1, key.shape[2]) @ value
-    return mixed.view(rows, heads, length, -1).transpose(1, 2).contiguous(), None
+    return mixed.to(dtype).view(rows, heads, length, -1).transpose(1, 2).contiguous(), None
 
 
 AttentionInterface.register(GROUPED, grouped_attention)

@@ -18,6 +18,8 @@ Arrays = dict[str, np.ndarray]
 TOKENS_PER_PASS = {"cpu": 1024, "mps": 4096, "cuda": 8192}
 # A shorter shared header saves less than handling it costs.
 MIN_HEADER = 8
+# MPS raises a plain RuntimeError.
+MPS_FULL = "MPS backend out of memory"
 
 
 def by_length(lengths: Sequence[int], network: Network) -> Plan:
@@ -53,8 +55,8 @@ def run_batches(plan: Plan, compute: Callable[[list[int]], Arrays], work: Work |
     def attempt(rows: list[int]) -> Result:
         try:
             return Result(arrays=compute(rows), facts={"sizes": [len(rows)]})
-        except torch.OutOfMemoryError:
-            if len(rows) == 1:
+        except RuntimeError as error:
+            if len(rows) == 1 or not (isinstance(error, torch.OutOfMemoryError) or MPS_FULL in str(error)):
                 raise
         torch.cuda.empty_cache()
         return joined([attempt(rows[: len(rows) // 2]), attempt(rows[len(rows) // 2 :])])

@@ -1,5 +1,6 @@
 """Text to token ids and back, in a model's own chat format. Every stage formats through this class."""
 
+import json
 import re
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,6 +14,7 @@ from stillface.store import digest
 
 # Some templates write today's date, which would change the ids, and so the readings, overnight.
 FIXED_DATE = datetime(2026, 1, 1)
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # Private-use characters. The marks stand in for messages while a template is probed.
 CUT, USER_MARK, REPLY_MARK, SYSTEM_MARK = "\ue000", "\ue001", "\ue002", "\ue003"
 THINKING = re.compile(r"<think>.*?(?:</think>|\Z)|</think>", re.DOTALL)
@@ -35,7 +37,19 @@ class Chat:
             re.escape(text) for text in self._controls.values() if re.fullmatch(r"[<\[].+[>\]]", text)
         ]
         self._control_pattern = re.compile("|".join(bracketed) or "(?!)")
-        closing = self._encode(self._render([USER_MARK, REPLY_MARK], header=False).partition(REPLY_MARK)[2])
+        self._template = TODAY.sub(
+            lambda call: json.dumps(FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
+        )
+        try:
+            exchange = self._render([USER_MARK, REPLY_MARK], header=False)
+        except TemplateError as error:
+            raise InputError(f"the chat template fails ({error}); set model.chat_template") from None
+        if USER_MARK not in exchange:
+            raise InputError("the chat template leaves out the user's text; set model.chat_template")
+        # Some tokenizers leave BOS to the template. Others give that name to the marker of every turn.
+        writes_bos = "bos_token" in self._template and tokenizer.bos_token_id is not None
+        self._bos = [tokenizer.bos_token_id] if writes_bos else []
+        closing = self._encode(exchange.partition(REPLY_MARK)[2])
         self.end_of_turn: int = next((i for i in closing if i in self._controls), tokenizer.eos_token_id)
         # Qwen3.5's config names end-of-text, while its turns end with another token.
         self.stop_ids = {self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None}
@@ -54,8 +68,9 @@ class Chat:
         return self.fitted(closed + self._encode(turn), text, room=room)
 
     def raw(self, text: str) -> list[int]:
-        """Bare text, with whatever the tokenizer adds by default."""
-        return self.fitted(self._encode(self._inert(text), special=True), text)
+        """Bare text, with whatever the tokenizer adds by default, and the BOS that the template writes."""
+        ids = self._encode(self._inert(text), special=True)
+        return self.fitted(ids if ids[:1] == self._bos else self._bos + ids, text)
 
     def reply_ids(self, text: str) -> list[int]:
         return self._encode(self._inert(text))
@@ -99,10 +114,10 @@ class Chat:
         messages += [{"role": ("user", "assistant")[i % 2], "content": turn} for i, turn in enumerate(turns)]
         text = self.tokenizer.apply_chat_template(
             messages,
+            chat_template=self._template,
             tokenize=False,
             add_generation_prompt=header,
             enable_thinking=False,
-            strftime_now=FIXED_DATE.strftime,
         )
         # A template that cannot turn thinking off leaves its block open.
         return text + "\n</think>\n\n" if text.rstrip().endswith("<think>") else text

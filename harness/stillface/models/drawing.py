@@ -16,7 +16,9 @@ from stillface.study.schema import Decoding
 def draw(logits: Tensor, decoding: Decoding, streams: Sequence[np.random.Generator]) -> Tensor:
     """One token for each row of [row, vocabulary] logits, each from that row's own random stream."""
     if decoding.temperature == 0:
-        return logits.argmax(dim=-1)
+        largest, tokens = logits.max(dim=-1)
+        _require_finite(largest)
+        return tokens
     scaled = logits.float() / decoding.temperature
     if 0 < decoding.top_k < scaled.shape[1]:
         scaled.masked_fill_(scaled < scaled.topk(decoding.top_k).values[:, -1:], -torch.inf)
@@ -34,10 +36,14 @@ def draw(logits: Tensor, decoding: Decoding, streams: Sequence[np.random.Generat
     return tokens
 
 
+def _require_finite(values: Tensor) -> None:
+    if not values.isfinite().all():
+        raise FloatingPointError("the model's logits are not finite")
+
+
 def _invert(weights: Tensor, uniforms: list[float]) -> Tensor:
     cumulative = weights.cumsum(dim=-1)
-    if not cumulative[:, -1].isfinite().all():
-        raise FloatingPointError("the model's logits are not finite")
+    _require_finite(cumulative[:, -1])
     # In (0, total], so that a token of no weight is never drawn.
     targets = (1 - torch.tensor(uniforms, dtype=torch.float64)).float().to(weights.device)[:, None]
     return torch.searchsorted(cumulative, targets * cumulative[:, -1:])

@@ -66,7 +66,7 @@ class Model:
             "checkpoint": self.checkpoint,
             "adapter": self.adapter,
             "system": self.system,
-            "settings": self.settings.model_dump(include={"dtype", "quantization", "chat_template"}),
+            "settings": self.settings.model_dump(exclude={"id", "revision", "device"}),
             "device": self.device,
             "libraries": [library_version(name) for name in libraries],
         }

@@ -3,23 +3,27 @@
 import ctypes
 import gc
 import logging
+import os
 import platform
 from functools import lru_cache
 from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from stillface.errors import InputError
-from stillface.models import random
+from stillface.models import products, random
 from stillface.models.chat import Chat
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.network import Network
 from stillface.study.files import read_json
 from stillface.study.schema import ModelSettings
 
-_slot: dict[tuple[str, ...], Network] = {}
+BITSANDBYTES_KERNEL = "kernels-community/quantization-bitsandbytes"
+
+_slot: dict[tuple[object, ...], Network] = {}
 
 
 def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | None) -> Chat:
@@ -36,7 +40,7 @@ def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | 
 
 
 def load_network(checkpoint: Checkpoint, settings: ModelSettings, *, device: str) -> Network:
-    key = (checkpoint.revision, settings.dtype, settings.quantization, device)
+    key = (checkpoint.revision, settings.dtype, settings.quantization, settings.trust_remote_code, device)
     if key not in _slot:
         evict()
         _slot[key] = Network(_load_weights(checkpoint, settings, device))
@@ -66,6 +70,7 @@ def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, chat_template: s
 
 def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) -> Any:
     quieten()
+    _fetch_no_kernel()
     if device == "cpu":
         _keep_freed_memory()
     dtype = getattr(torch, settings.dtype)
@@ -93,12 +98,22 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
                 revision=checkpoint.revision if checkpoint.on_hub else "main",
                 trust_remote_code=settings.trust_remote_code,
                 output_loading_info=True,
+                ignore_mismatched_sizes=True,  # They are refused below, by name.
                 **options,
             )
-    except (OSError, ValueError, ImportError) as error:
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise _unloadable(checkpoint, error) from None
     if missing := sorted(loaded["missing_keys"]):
         raise InputError(f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}")
+    if misshapen := sorted(loaded["mismatched_keys"]):
+        raise InputError(f"{checkpoint.name}'s config does not fit its weights, such as {misshapen[0][0]}")
+    # Weights that accelerate keeps elsewhere would be copied in again for every token.
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise InputError(
+            f"{checkpoint.name} does not fit in the GPU's free memory; "
+            'set model.quantization = "nf4", or make more GPUs visible'
+        )
+    products.widen_linear_layers(model)
     for module in model.modules():
         # bitsandbytes repacks NF4 weights at the first CPU inference, and later gradients are silently wrong.
         if hasattr(module, "support_avx512bf16_for_cpu"):
@@ -119,6 +134,13 @@ def quieten() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+
+
+def _fetch_no_kernel() -> None:
+    """PEFT imports bitsandbytes, which asks the hub for a CPU kernel that only repacked weights would use."""
+    overrides = os.environ.get("LOCAL_KERNELS", "")
+    if BITSANDBYTES_KERNEL not in overrides:
+        os.environ["LOCAL_KERNELS"] = f"{overrides}:{BITSANDBYTES_KERNEL}={os.devnull}".lstrip(":")
 
 
 def _keep_freed_memory() -> None:

@@ -12,6 +12,8 @@ import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
+from stillface.models.products import widened
+
 ADAPTER = "default"
 
 
@@ -29,18 +31,20 @@ def _is_plain(layer: Any) -> bool:
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
     outputs = layer.base_layer(inputs)
-    flat = inputs.flatten(0, -2)
+    flat = widened(inputs.flatten(0, -2))
     scale = layer.scaling[ADAPTER]
     if layer.training and (rate := getattr(layer.lora_dropout[ADAPTER], "p", 0)):
         flat, scale = flat * keep_mask(flat, rate), scale / (1 - rate)
     down, up = (part[ADAPTER].weight.to(flat.dtype) for part in (layer.lora_A, layer.lora_B))
-    return torch.addmm(outputs.flatten(0, -2), flat @ down.T, up.T, alpha=scale).view_as(outputs)
+    updated = torch.addmm(widened(outputs.flatten(0, -2)), flat @ down.T, up.T, alpha=scale)
+    return updated.to(outputs.dtype).view_as(outputs)
 
 
 def keep_mask(like: Tensor, rate: float) -> Tensor:
     """Ones, with zeros at `rate` (to one part in 65,536)."""
-    words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64, device=like.device).random_(
-        -(2**63), None
-    )
+    if not like.is_cpu:
+        # Random numbers are cheap there, and MPS cannot draw all 64 bits.
+        return torch.empty_like(like).bernoulli_(1 - rate)
+    words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     draws = words.view(torch.int16)[: like.numel()].view(like.shape)
     return torch.ge(draws, round(rate * 2**16) - 2**15, out=torch.empty_like(draws)).to(like.dtype)

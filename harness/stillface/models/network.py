@@ -21,6 +21,13 @@ class _Finished(Exception):
     """Ends a forward pass after the last block that is wanted."""
 
 
+def _recomputed(
+    forward: Callable[..., Any], device: torch.device, states: Tensor, /, *args: Any, **kwargs: Any
+) -> Any:
+    # Dropout is replayed only on the devices of the inputs, and the block before may be on another GPU.
+    return checkpoint(forward, states.to(device), *args, use_reentrant=False, **kwargs)
+
+
 class Network:
     """Layer `i` is the residual stream as it leaves block `i`, before any final norm."""
 
@@ -114,7 +121,7 @@ class Network:
         """Keep only each block's input for the backward pass, and compute the rest again."""
         originals = [block.forward for block in self.blocks]
         for block, forward in zip(self.blocks, originals, strict=True):
-            block.forward = partial(checkpoint, forward, use_reentrant=False)
+            block.forward = partial(_recomputed, forward, next(block.parameters()).device)
         try:
             yield
         finally:

@@ -104,12 +104,20 @@ def write_files(name: str, folder: Path) -> None:
 
 
 def draw_weights(name: str, config: Any, *, dtype: "torch.dtype", device: str) -> dict[str, "torch.Tensor"]:
-    """A fresh model's norms are trivial and its logits tiny, which hides faults. These are neither."""
     import torch
     from transformers import AutoModelForCausalLM
 
     with torch.device("meta"):
         shapes = AutoModelForCausalLM.from_config(config).state_dict()
+    return draw_like(name, shapes, dtype=dtype, device=device)
+
+
+def draw_like(
+    name: str, shapes: dict[str, "torch.Tensor"], *, dtype: "torch.dtype", device: str
+) -> dict[str, "torch.Tensor"]:
+    """A fresh model's norms are trivial and its logits tiny, which hides faults. These are neither."""
+    import torch
+
     weights = {}
     for key, empty in shapes.items():
         generator = torch.Generator(device).manual_seed(zlib.crc32(f"{name} {key}".encode()))

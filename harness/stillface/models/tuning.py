@@ -42,7 +42,7 @@ def reply_log_probabilities(network: Network, examples: Sequence[Example], *, sh
     # A recurrent cache is written in place, which gradients cannot pass through.
     share = share and caches.attends_to_everything(network)
     shared = header_length(prompts, limit=min(map(len, prompts)) - 1) if share else 0
-    ids = network.padded([[*example.prompt[shared:], *example.reply[:-1]] for example in examples])
+    ids = network.padded([[*example.prompt, *example.reply][shared:-1] for example in examples])
     # By position, never by token id: the pad may be the end-of-turn token.
     predicts_reply = network.padded(
         [[0] * (len(e.prompt) - shared - 1) + [1] * len(e.reply) for e in examples]
@@ -63,6 +63,8 @@ def train_adapter(
     seed: Sequence[int],
     work: Work,
 ) -> Result:
+    # A capped reply with no text has no token to learn from.
+    examples = [example for example in examples if example.reply]
     generator = np.random.default_rng(list(seed))
     orders = [generator.permutation(len(examples)) for _ in range(settings.epochs)]
     size = settings.batch_size
@@ -88,9 +90,7 @@ def train_adapter(
                     # Recomputing a block would add its keys to the header's cache twice.
                     loss = -reply_log_probabilities(network, batch, share=not settings.checkpointing).mean()
                     loss.backward()
-                    if not torch.nn.utils.clip_grad_norm_(
-                        trained, settings.clip_norm, foreach=True
-                    ).isfinite():
+                    if not torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm).isfinite():
                         raise InputError(f"training diverged at step {step}; lower training.learning_rate")
                     optimizer.step()
                     optimizer.zero_grad()
