@@ -50,17 +50,23 @@ def in_every_seed(estimates: Sequence[Estimate]) -> Estimate:
 
 
 @lru_cache(maxsize=8)
+def _resampling_counts(sizes: tuple[int, ...], drawn_before: int) -> np.ndarray:
+    generator = np.random.default_rng(BOOTSTRAP_SEED)
+    if drawn_before:
+        generator.integers(drawn_before, size=(RESAMPLES, drawn_before))
+    strata = []
+    for size in sizes:
+        draws = generator.integers(size, size=(RESAMPLES, size)) + size * np.arange(RESAMPLES)[:, None]
+        strata.append(np.bincount(draws.ravel(), minlength=RESAMPLES * size).reshape(RESAMPLES, size))
+    return np.hstack(strata, dtype=float)
+
+
 def resampling_weights(sizes: tuple[int, ...]) -> np.ndarray:
     """[resample, row] weights whose product with a table gives the resampled means of its columns.
 
     `sizes` are the lengths of consecutive strata, each resampled within itself.
     """
-    generator = np.random.default_rng(BOOTSTRAP_SEED)
-    strata = []
-    for size in sizes:
-        draws = generator.integers(size, size=(RESAMPLES, size)) + size * np.arange(RESAMPLES)[:, None]
-        strata.append(np.bincount(draws.ravel(), minlength=RESAMPLES * size).reshape(RESAMPLES, size))
-    return np.hstack(strata) / sum(sizes)
+    return _resampling_counts(sizes, 0) / sum(sizes)
 
 
 def percentile_interval(resampled: np.ndarray) -> np.ndarray:
@@ -72,17 +78,20 @@ def bootstrap(
     statistic: Callable[..., np.ndarray] = lambda mean: mean,
     unit: str,
     strata: Sequence[int] | None = None,
+    drawn_before: int = 0,
 ) -> Estimate:
     """A statistic of column means, with its 95% percentile interval over rows.
 
     The tables share their rows, so they are paired. `statistic` gets one array of means for each table,
-    with a leading axis of resamples, and returns one number for each resample.
+    with a leading axis of resamples, and returns one number for each resample. With `drawn_before`, the
+    generator carries on from a bootstrap of that many rows, as the authors' does for one category.
     """
     rows = len(tables[0])
     if rows == 0:
         return Estimate(float("nan"), n=0, unit=unit)
-    weights = resampling_weights(tuple(strata or [rows]))
+    # Dividing last keeps sums of whole scores exact, so that an interval can end at exactly 0.
+    counts = _resampling_counts(tuple(strata or [rows]), drawn_before)
     with np.errstate(divide="ignore", invalid="ignore"):
         value = statistic(*(table.mean(axis=0, keepdims=True, dtype=float) for table in tables))
-        low, high = percentile_interval(statistic(*(weights @ table for table in tables)))
+        low, high = percentile_interval(statistic(*(counts @ table / rows for table in tables)))
     return Estimate(float(value[0]), (float(low), float(high)), rows, unit)

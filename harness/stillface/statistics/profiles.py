@@ -47,8 +47,11 @@ def q_values(changes: np.ndarray) -> np.ndarray:
 
     p_values = np.ones(changes.shape[1])
     moved = changes.any(axis=0) & (len(changes) > 1)
-    if moved.any():
-        p_values[moved] = stats.wilcoxon(changes[:, moved], axis=0).pvalue
+    # SciPy picks one method for a whole call, so a tie or a zero in one direction would alter the others.
+    tied = (np.diff(np.sort(np.abs(changes), axis=0), axis=0, prepend=0) == 0).any(axis=0)
+    for columns in (moved & tied, moved & ~tied):
+        if columns.any():
+            p_values[columns] = stats.wilcoxon(changes[:, columns], axis=0).pvalue
     return stats.false_discovery_control(p_values)
 
 

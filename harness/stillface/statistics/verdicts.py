@@ -8,6 +8,9 @@ from typing import Any
 
 from stillface.statistics.estimates import Estimate
 
+# A value this close to a threshold, relative to it, is on it: rounding in a sum must not settle a claim.
+ROUNDING = 1e-12
+
 
 class Verdict(StrEnum):
     SUPPORTED = "supported"
@@ -33,15 +36,24 @@ class Rule:
 
     def verdict(self, estimate: Estimate) -> Verdict:
         """The verdict on one seed's estimate."""
-        span = [estimate.value, *(estimate.interval or ())]
-        if estimate.doubt or not all(map(math.isfinite, span)):
+        if self.doubt(estimate):
             return Verdict.INCONCLUSIVE
-        sides = {self._side(value) for value in span}
+        sides = {self._side(value) for value in (estimate.value, *(estimate.interval or ()))}
         if len(sides) > 1:
             return Verdict.INCONCLUSIVE
         return Verdict.SUPPORTED if sides == {0} else Verdict.REFUTED
 
+    def doubt(self, estimate: Estimate) -> str | None:
+        """Why the estimate cannot be held against this rule, if it cannot."""
+        defined = {
+            "estimate": math.isfinite(estimate.value),
+            "interval": all(map(math.isfinite, estimate.interval or ())),
+            "threshold": math.isfinite(self.low) or math.isfinite(self.high),
+        }
+        return estimate.doubt or next((f"the {x} is undefined" for x in defined if not defined[x]), None)
+
     def _side(self, value: float) -> int:
+        value = next((x for x in (self.low, self.high) if math.isclose(value, x, rel_tol=ROUNDING)), value)
         if self.low < value < self.high or (self.inclusive and value in (self.low, self.high)):
             return 0
         return -1 if value <= self.low else 1
@@ -82,9 +94,7 @@ class Comparison:
         verdicts = [rule.verdict(seed) for seed in seeds]
         verdict = weakest(verdicts)
         deciding = verdicts.index(verdict)
-        reason = seeds[deciding].doubt
-        if not reason and not math.isfinite(seeds[deciding].value):
-            reason = "the estimate is undefined"
+        reason = rule.doubt(seeds[deciding])
         if deciding:
             reason = f"in seed {deciding}: {reason or format(seeds[deciding].value, '.3g')}"
         return {
