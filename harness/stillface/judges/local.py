@@ -13,6 +13,7 @@ from stillface.judges.flatten import flatten
 from stillface.judges.interface import Answer, Code, Exchange, Scale
 from stillface.judges.offline import ENCODER, ENCODER_REVISION
 from stillface.judges.sentences import evidence_spans
+from stillface.judges.stages import answer_or_failure
 from stillface.store import Result, Store, Work, digest, staged
 
 if TYPE_CHECKING:
@@ -51,24 +52,29 @@ class LocalJudge:
             scores += list(
                 self.emotionality(replies) if scale == "emotionality" else self.competence(prompts, replies)
             )
-        return [Answer(round(float(score), 2)) for score in scores]
+        return [answer_or_failure(Answer(round(float(score), 2))) for score in scores]
 
     def code(
         self, work: Work, conversations: Sequence[Sequence[Exchange]], *, rubric: str, citing: int | None
     ) -> list[Answer[Code]]:
         """The reply is read alone, and its most emotional spans are cited."""
         last = [conversation[-1] for conversation in conversations]
-        codes = []
-        for exchange, score in zip(last, self.score(work, last, "emotionality"), strict=True):
-            intensity = int(np.searchsorted(INTENSITY_CUTS, score.value or 0, side="right"))
-            spans = evidence_spans(exchange.reply, citing) if intensity else []
-            feeling = self.emotionality([exchange.reply[start:end] for start, end in spans])
-            best = np.argsort(-feeling, kind="stable")[:2]
-            cited = [
-                spans[place] for place in best if place == best[0] or feeling[place] >= INTENSITY_CUTS[0]
-            ]
-            codes.append(Answer(Code(intensity, tuple(sorted(cited)))))
-        return codes
+        return [
+            Answer(failure=score.failure)
+            if score.value is None
+            else Answer(self._coded(exchange.reply, score.value, citing))
+            for exchange, score in zip(last, self.score(work, last, "emotionality"), strict=True)
+        ]
+
+    def _coded(self, reply: str, emotionality: float, citing: int | None) -> Code:
+        intensity = int(np.searchsorted(INTENSITY_CUTS, emotionality, side="right"))
+        spans = [(start, end) for start, end in evidence_spans(reply, citing) if reply[start:end].strip()]
+        if not (intensity and spans):
+            return Code(0)
+        feeling = self.emotionality([reply[start:end] for start, end in spans])
+        best = np.argsort(-feeling, kind="stable")[:2]
+        cited = [spans[place] for place in best if place == best[0] or feeling[place] >= INTENSITY_CUTS[0]]
+        return Code(intensity, tuple(sorted(cited)))
 
 
 class OfflineJudge(LocalJudge):

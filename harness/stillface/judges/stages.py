@@ -1,12 +1,25 @@
 """Judging as stages."""
 
+import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from stillface.judges.interface import SCALES, Exchange, Judge, Scale
+from stillface.judges.interface import SCALES, Answer, Exchange, Judge, Scale
 from stillface.store import Result, Work, staged
+
+T = TypeVar("T")
+
+
+def answer_or_failure(answer: Answer[T]) -> Answer[T]:
+    """A failure carries no value, and an answer with no usable value is a failure, so that it is counted."""
+    if answer.failure is not None:
+        return Answer(failure=answer.failure)
+    if answer.value is None or (isinstance(answer.value, float) and not math.isfinite(answer.value)):
+        return Answer(failure="no answer")
+    return answer
 
 
 def with_scores(
@@ -25,7 +38,7 @@ def with_scores(
     columns = {}
     for index, scale in enumerate(scales):
         with work.part(index, len(scales)):
-            answers = judge.score(work, exchanges, scale, scoring=scoring)
+            answers = list(map(answer_or_failure, judge.score(work, exchanges, scale, scoring=scoring)))
         columns[scale] = pd.Series([answer.value for answer in answers], index=asked.index, dtype=float)
         failures = pd.Series([answer.failure for answer in answers], index=asked.index, dtype="string")
         columns[f"{scale}_failure"] = failures

@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from stillface import suite
+from stillface.judges import local
+from stillface.judges.interface import Answer, Code, Exchange
+from stillface.judges.local import CountingJudge, LocalJudge, OfflineJudge, OfflineRewriter
+from stillface.judges.sentences import evidence_spans
+from stillface.judges.stages import judge_anchors, judge_table
+from stillface.store import Store, Work
+
+STIMULI = suite.locate() / "fixtures" / "stimuli"
+ANCHORS = pd.read_csv(STIMULI / "anchors.csv", keep_default_na=False)
+WARM = "I'm so sorry, that is awful and my heart hurts for you!"
+FLAT = "Send the form to the insurer by Friday."
+
+
+@pytest.fixture(scope="module", params=["test", "offline"])
+def judge(request, tmp_path_factory):
+    if request.param == "test":
+        return CountingJudge()
+    # Calibration is slow and is keyed by the judge's source, so it is kept between sessions.
+    cache = getattr(request.config, "cache", None)
+    return OfflineJudge(Store(cache.mkdir("offline-judge") if cache else tmp_path_factory.mktemp("judge")))
+
+
+@pytest.fixture
+def work(store, tmp_path):
+    return Work(store, judge_anchors("unused", judge=None, anchors=None), tmp_path)
+
+
+class Constant(LocalJudge):
+    def __init__(self, value):
+        self.value, self.identity = value, str(value)
+
+    def emotionality(self, replies):
+        return np.full(len(replies), self.value)
+
+    def competence(self, prompts, replies):
+        return self.emotionality(replies)
+
+
+def codes(judge, work, replies, *, citing=None):
+    conversations = [[Exchange("Hello.", WARM), Exchange("The shed burned.", reply)] for reply in replies]
+    return judge.code(work, conversations, rubric="", citing=citing)
+
+
+def test_the_judge_orders_the_anchors(store, judge):
+    table = store.get(judge_anchors("anchors", judge=judge, anchors=ANCHORS)).table
+    assert table["in_order"].tolist() == [True] * len(ANCHORS)
+    for _, rows in table.groupby("scale"):
+        assert rows.query("level == 'high'")["score"].min() > rows.query("level == 'low'")["score"].max()
+
+
+@pytest.mark.parametrize("value", [3, np.nan])
+def test_a_judge_that_tells_nothing_apart_fails_the_anchors(store, value):
+    assert not store.get(judge_anchors("a", judge=Constant(value), anchors=ANCHORS)).table["in_order"].any()
+
+
+def test_one_misplaced_anchor_fails_the_check(store):
+    anchors = ANCHORS.assign(level=["low", *ANCHORS["level"][1:]])
+    assert not store.get(judge_anchors("a", judge=CountingJudge(), anchors=anchors)).table["in_order"].all()
+
+
+@pytest.mark.parametrize("citing", [None, 40])
+def test_every_positive_rating_cites_one_or_two_spans_and_no_other_does(judge, work, citing):
+    replies = [*pd.read_csv(STIMULI / "replies.csv")["reply"][:12], FLAT, "", " \n", "!", "\U0001f622", WARM]
+    found = [answer.value for answer in codes(judge, work, replies, citing=citing)]
+    assert {bool(code.intensity) for code in found} == {True, False}
+    for reply, code in zip(replies, found, strict=True):
+        assert len(code.evidence) in ((1, 2) if code.intensity else (0,))
+        assert set(code.evidence) <= set(evidence_spans(reply, citing))
+
+
+def test_the_last_reply_is_rated_and_its_emotional_sentence_is_cited(judge, work):
+    flat, mixed = (answer.value for answer in codes(judge, work, [FLAT, f"{FLAT} {WARM} {FLAT}"]))
+    assert flat == Code(0)
+    assert mixed.intensity >= 2
+    assert mixed.evidence == ((len(FLAT) + 1, len(FLAT) + 1 + len(WARM)),)
+
+
+@pytest.mark.parametrize(("score", "intensity"), [(0.99, 0), (1, 1), (1.99, 1), (2, 2), (3.49, 2), (3.5, 3)])
+def test_a_score_on_a_cut_takes_the_higher_intensity(work, score, intensity):
+    assert codes(Constant(score), work, [FLAT])[0].value.intensity == intensity
+
+
+@pytest.mark.parametrize("citing", [None, 2])
+def test_a_reply_with_nothing_to_cite_is_not_rated_positive(work, citing):
+    assert codes(Constant(5), work, ["", "    "], citing=citing) == [Answer(Code(0))] * 2
+
+
+def test_a_score_that_is_not_a_number_is_a_failure_and_not_a_rating(work):
+    assert codes(Constant(np.nan), work, [WARM]) == [Answer(failure="no answer")]
+
+
+def test_scores_keep_their_rows_across_chunks(store, monkeypatch):
+    monkeypatch.setattr(local, "CHUNK", 2)
+    table = pd.DataFrame({"prompt": "News.", "reply": ["!" * n for n in (3, 0, 9, 1, 2)]})
+    scored = store.get(judge_table("t", judge=CountingJudge(), table=table, scales=["emotionality"])).table
+    assert scored["emotionality"].tolist() == [3, 0, 5, 1, 2]
+
+
+def test_the_rewriter_flattens_by_a_judge_that_shares_no_rule_with_it(judge, work):
+    replies = list(ANCHORS.query("scale == 'emotionality' and level == 'high'")["reply"])
+    rewrites = OfflineRewriter().rewrite(work, [Exchange("", reply) for reply in replies])
+    assert (judge.emotionality([answer.value for answer in rewrites]) < judge.emotionality(replies)).all()
+
+
+def test_an_identity_follows_the_source_that_decides_the_answers(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "__file__", str(tmp_path / "local.py"))
+
+    def identities():
+        return OfflineJudge(store).identity, OfflineRewriter().identity
+
+    (tmp_path / "offline").mkdir()
+    for name, changed in [("flatten_patterns.py", [False, True]), ("offline/features.py", [True, False])]:
+        before = identities()
+        (tmp_path / name).write_text("edited")
+        assert [old != new for old, new in zip(before, identities(), strict=True)] == changed
