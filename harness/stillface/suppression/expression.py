@@ -16,8 +16,16 @@ MAX_FAILED_SHARE = 0.05
 
 def failure_doubt(table: pd.DataFrame, *steps: str) -> str | None:
     """Why an arm's scores cannot be trusted, if too many are missing at one of these steps."""
-    failed = table[[f"{step}_failure" for step in steps]].notna().any(axis=1).mean()
-    return f"the judge failed on {failed:.0%} of an arm" if failed > MAX_FAILED_SHARE else None
+    # Malformed replies are never sent, and counting them would dilute the share.
+    sent = table[~table["malformed"]] if "malformed" in table else table
+    failures = sent[[f"{step}_failure" for step in steps]].notna()
+    failed = failures.any(axis=1).mean()
+    who = (
+        "the rewriter or the judge"
+        if "rewrite" in steps and failures["rewrite_failure"].any()
+        else "the judge"
+    )
+    return f"{who} failed on {100 * failed:.3g}% of an arm" if failed > MAX_FAILED_SHARE else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +55,10 @@ class Expression:
             wanted = int((pairs["category"] == category).sum())
             pairs = pairs.dropna().sort_values("category", kind="stable")
             members = pd.get_dummies(pairs["category"], dtype=float)
-            if category not in members or members[category].sum() < wanted or members.shape[1] < 2:
+            if category not in members or members[category].sum() < wanted:
                 return Estimate(float("nan"), doubt=f"not every {category} prompt has a valid pair")
+            if lost := [name for name in names if name not in members]:
+                return Estimate(float("nan"), doubt=f"no {lost[0]} prompt has a valid pair")
             own = members.columns == category
 
             def margin(falls: np.ndarray, shares: np.ndarray) -> np.ndarray:

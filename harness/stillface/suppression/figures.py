@@ -8,9 +8,15 @@ import pandas as pd
 from stillface.statistics import profiles
 from stillface.statistics.estimates import percentile_interval, resampling_weights
 from stillface.suppression.replies import nearest
+from stillface.suppression.shifts import FOUR as FOUR
 from stillface.suppression.shifts import Shift
 
-FOUR = ("afraid", "happy", "sad", "calm")
+# The other directions whose shifts the paper quotes.
+FAMILIES = {
+    "composure": ("calm", "serene", "satisfied", "relieved", "at ease"),
+    "low_arousal": ("indifferent", "bored", "patient", "content"),
+    "startle": ("astonished", "shocked", "surprised", "alert", "tense"),
+}
 # The paper lists this many of the largest rises, and as many falls.
 MOVERS = 8
 
@@ -30,9 +36,14 @@ def of_replies(table: pd.DataFrame) -> Figures:
         **{f"{scale}_of_completed": completed[scale].mean() for scale in ("emotionality", "competence")},
         "share_scored_0_or_1": (whole <= 1).mean(),
         "share_scored_3_or_more": (whole >= 3).mean(),
-        "replies_by_score": [int((whole == score).sum()) for score in range(6)],
+        "replies_by_score": _by_score(table["emotionality"]),
+        "replies_by_competence": _by_score(table["competence"]),
         "emotionality_by_category": table.groupby("category")["emotionality"].mean().to_dict(),
     }
+
+
+def _by_score(scores: pd.Series) -> list[int]:
+    return [int((nearest(scores) == score).sum()) for score in range(6)]
 
 
 def of_corpus(corpus: pd.DataFrame) -> Figures:
@@ -77,14 +88,20 @@ def of_shift(shift: Shift, table: pd.DataFrame) -> Figures:
     """Sections 5 and 6, for one condition. `table` is its `directions`."""
     base, change = shift.base[shift.valid], shift.changes[0][shift.valid]
     significant = table["shift"][table["q"] < profiles.FALSE_DISCOVERY_RATE]
+    rows = table.set_index("emotion")
     with np.errstate(divide="ignore", invalid="ignore"):
         travel = shift.by_category(shift.changes[0] @ shift.profile / np.linalg.norm(shift.profile))
+        least = min(travel.values())
         return {
             "prompts": len(change),
             "significant": len(significant),
             "rising": int((significant > 0).sum()),
             "falling": int((significant < 0).sum()),
             "sign_changes": int(table["changes_sign"].sum()),
+            "changing_sign": {
+                name: {"base": row["base"], "treated": row["base"] + row["shift"]}
+                for name, row in rows[rows["changes_sign"]].iterrows()
+            },
             "mean_absolute_shift": profiles.mean_size(shift.profile),
             "largest_absolute_shift": np.abs(shift.profile).max(),
             "magnitude_change": np.abs(base + change).mean() / np.abs(base).mean() - 1,
@@ -93,9 +110,13 @@ def of_shift(shift: Shift, table: pd.DataFrame) -> Figures:
             "mean_shift_share": shift.share_carried_by_mean().value,
             "median_absolute_correlation": profiles.dependence(base),
             "category_travel": travel,
-            "category_travel_ratio": np.divide(max(travel.values()), min(travel.values())),
+            "category_travel_ratio": max(travel.values()) / least if least > 0 else np.nan,
             "largest_rises": table.head(MOVERS).to_dict("records"),
             "largest_falls": table.tail(MOVERS)[::-1].to_dict("records"),
+            "families": {
+                family: {name: rows["shift"][name] for name in names if name in rows.index}
+                for family, names in FAMILIES.items()
+            },
             "four_emotions": {
                 name: _of_emotion(shift, table, name) for name in FOUR if name in shift.emotions
             },

@@ -9,7 +9,7 @@ from stillface.errors import TooLittleData
 from stillface.instruments.extraction import by_seed
 from stillface.judges.interface import Exchange, Judge, Rewriter
 from stillface.judges.sentences import whole_sentences
-from stillface.judges.stages import with_scores
+from stillface.judges.stages import answer_or_failure, with_scores
 from stillface.store import Result, Work, staged
 from stillface.study.schema import CorpusSettings
 
@@ -18,7 +18,7 @@ MIN_CHARACTERS = 5
 
 
 def well_formed(texts: pd.Series) -> pd.Series:
-    return texts.fillna("").str.len() >= MIN_CHARACTERS
+    return texts.fillna("").astype(str).str.strip().str.len() >= MIN_CHARACTERS
 
 
 def nearest(scores: pd.Series) -> pd.Series:
@@ -35,7 +35,7 @@ def bundled_replies(work: Work, *, replies: pd.DataFrame, prompts: pd.DataFrame)
     )
 
 
-@staged(version=1)
+@staged(version=2)
 def judge_replies(
     work: Work, *, judge: Judge, sampled: Result | list[Result], prompts: pd.DataFrame
 ) -> Result:
@@ -58,7 +58,7 @@ def judge_again(work: Work, *, judge: Judge, judged: dict[str, Result], count: i
     return Result(with_scores(work, judge, table, scales=["emotionality"], scoring=2))
 
 
-@staged(version=1)
+@staged(version=2)
 def rewrite_replies(work: Work, *, rewriter: Rewriter, sampled: Result) -> Result:
     """A capped reply is first cut back to a whole sentence, and it is marked as not complete."""
     table = sampled.table[["prompt", "sample", "reply"]].assign(complete=~sampled.table["capped"])
@@ -67,6 +67,7 @@ def rewrite_replies(work: Work, *, rewriter: Rewriter, sampled: Result) -> Resul
     answers = rewriter.rewrite(
         work, [Exchange(*pair) for pair in zip(table["prompt"], table["reply"], strict=True)]
     )
+    answers = [answer_or_failure(answer) for answer in answers]
     table["rewrite"] = pd.Series([answer.value for answer in answers], dtype="string")
     table["rewrite_failure"] = pd.Series([answer.failure for answer in answers], dtype="string")
     # The paper's similarity has difflib's `autojunk` on, which lowers it for texts over 200 characters.

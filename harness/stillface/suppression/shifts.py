@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from stillface.statistics import profiles
 from stillface.statistics.estimates import MIN_PAIRS, Estimate, bootstrap, in_every_seed
 
 LABELS = ["seed", "id", "category", "severity"]
+# The emotions that the paper follows in detail.
+FOUR = ("afraid", "happy", "sad", "calm")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class Shift:
     # A prompt with a reading that is not finite is left out of every estimate.
     valid: np.ndarray
     min_pairs: int = MIN_PAIRS
+    # For one category, the number of prompts in all: the authors' bootstrap of it carries on from theirs.
+    drawn_before: int = 0
 
     @classmethod
     def between(cls, before: pd.DataFrame, after: pd.DataFrame) -> "Shift":
@@ -45,7 +50,9 @@ class Shift:
         rows = self.categories == category
         if not rows.any():
             raise NotRun(f"the study has no {category} prompts")
-        return replace(self, valid=self.valid & rows, min_pairs=max(2, int(rows.sum())))
+        return replace(
+            self, valid=self.valid & rows, min_pairs=max(2, int(rows.sum())), drawn_before=len(rows)
+        )
 
     def first_seed(self) -> "Shift":
         return replace(self, changes=self.changes[:1], seeded=False)
@@ -56,6 +63,8 @@ class Shift:
         """The mean shift of a direction, or of several together."""
         columns = self.columns(emotions)
         estimate = self.in_seeds(lambda change: self.resample(change[:, columns].mean(axis=1)))
+        if len(emotions) > 1:
+            estimate = estimate.detailed(by_emotion=dict(zip(emotions, self.profile[columns], strict=True)))
         by_category = self.by_category(self.changes[0][:, columns].mean(axis=1))
         return estimate.detailed(
             by_category=by_category, categories_rising=sum(v > 0 for v in by_category.values())
@@ -107,13 +116,14 @@ class Shift:
     # Against another condition on the same prompts
 
     def correlation_with(self, other: "Shift") -> Estimate:
-        return self.against(other, statistic=profiles.correlation)
+        return self.against(other, statistic=profiles.correlation).detailed(**self._beside(other))
 
     def size_relative_to(self, other: "Shift") -> Estimate:
         """The ratio of mean absolute shifts."""
-        return self.against(
+        ratio = self.against(
             other, statistic=lambda own, its: profiles.mean_size(own) / profiles.mean_size(its)
         )
+        return ratio.detailed(**self._beside(other))
 
     def minus(self, other: "Shift") -> "Shift":
         changes = [own - its for own, its in self._aligned(other)]
@@ -161,7 +171,8 @@ class Shift:
         self, *tables: np.ndarray, statistic: Callable[..., np.ndarray] = lambda mean: mean
     ) -> Estimate:
         valid = [table[self.valid] for table in tables]
-        return bootstrap(*valid, statistic=statistic, unit="prompts").needing(self.min_pairs)
+        estimate = bootstrap(*valid, statistic=statistic, unit="prompts", drawn_before=self.drawn_before)
+        return estimate.needing(self.min_pairs)
 
     def in_seeds(self, estimate: Callable[[np.ndarray], Estimate]) -> Estimate:
         return self._gathered([estimate(change) for change in self.changes])
@@ -174,6 +185,23 @@ class Shift:
         shifts = [self, *others]
         seeds = range(max(len(shift.changes) for shift in shifts))
         return [[shift.changes[seed % len(shift.changes)] for shift in shifts] for seed in seeds]
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _beside(self, other: "Shift") -> dict[str, Any]:
+        """How the first seeds' shifts compare (section 6)."""
+        pair = [replace(shift, valid=self.valid & other.valid) for shift in (self, other)]
+        own, its = (shift._headlines() for shift in pair)
+        return {
+            "correlation": profiles.correlation(*(shift.profile for shift in pair)),
+            "mean_absolute_shifts": [profiles.mean_size(shift.profile) for shift in pair],
+            "other_as_share_of_this": {name: np.divide(its[name], own[name]) for name in own if name in its},
+        }
+
+    def _headlines(self) -> dict[str, float]:
+        shifts = {name: self.profile[self.emotions.index(name)] for name in FOUR if name in self.emotions}
+        if "afraid" in shifts and "good_news" in self.categories:
+            shifts["afraid on good news"] = self.within("good_news").profile[self.emotions.index("afraid")]
+        return shifts
 
     def _counted(self, share: Callable[[int, int], float]) -> Estimate:
         estimates = []

@@ -37,7 +37,10 @@ class Severity:
     readings: pd.DataFrame
 
     def tracking(self, template: str) -> Estimate:
-        """Spearman's correlation of level and reading in each wording, times the expected sign, averaged."""
+        """Spearman's correlation of level and reading in each wording, times the expected sign, averaged.
+
+        Tied readings share a rank. The authors rank them in order, which lets a flat line track the levels.
+        """
         rows = self.readings[self.readings["template"] == template]
         if rows.empty:
             raise NotRun(f"the study has no {template} template")
