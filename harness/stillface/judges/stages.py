@@ -35,7 +35,7 @@ def with_scores(
     """The table with `<scale>` and `<scale>_failure` columns. Rows outside `only` get neither."""
     asked = table if only is None else table[only]
     exchanges = [Exchange(*pair) for pair in zip(asked["prompt"], asked[reply], strict=True)]
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for index, scale in enumerate(scales):
         with work.part(index, len(scales)):
             answers = list(map(answer_or_failure, judge.score(work, exchanges, scale, scoring=scoring)))

@@ -42,7 +42,7 @@ class Shift:
         changes = [
             table.set_index("id").reindex(before.index)[emotions].to_numpy(float) - base for table in seeds
         ]
-        valid = np.isfinite(changes).all(axis=(0, 2))
+        valid = np.asarray(np.isfinite(changes).all(axis=(0, 2)))
         return cls(emotions, before["category"].to_numpy(), base, changes, "seed" in after, valid)
 
     def within(self, category: str) -> "Shift":
