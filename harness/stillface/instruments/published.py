@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from stillface.errors import InputError
 from stillface.instruments.basis import Basis, Narratives, unit
 from stillface.instruments.extraction import held_out_predictions, states_at
-from stillface.models.checkpoints import Checkpoint
+from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
 from stillface.store.results import file_hash
 from stillface.study.files import read_json, validated
@@ -26,6 +26,7 @@ class Origin(BaseModel):
 
     model: str = Field(validation_alias=AliasChoices("model", "model_id"))
     revision: str | None = None
+    adapter: str | None = None
     width: int = Field(validation_alias=AliasChoices("width", "hidden_dim"))
     emotions: list[str] = Field(validation_alias=AliasChoices("emotions", "emotion_order"), min_length=2)
     layer: int = Field(
@@ -50,8 +51,8 @@ def short_name(model: str) -> str:
     return (cached[1] if cached else re.split(r"[/\\]", model.rstrip("/\\"))[-1]).lower()
 
 
-def find_basis(path: Path, *, sha256: str | None, checkpoint: Checkpoint) -> ReadyBasis:
-    """The basis at `path`, if it has that hash and was extracted from that checkpoint."""
+def find_basis(path: Path, *, sha256: str | None, model: Model) -> ReadyBasis:
+    """The basis at `path`, if it has that hash and was extracted from that model."""
     folder = path.parent if path.name in ("basis.json", "paper.safetensors") else path
     file = folder / "paper.safetensors" if folder.is_dir() else path
     if not file.is_file():
@@ -63,8 +64,8 @@ def find_basis(path: Path, *, sha256: str | None, checkpoint: Checkpoint) -> Rea
         raise InputError(f"{file} has the SHA-256 {found}, which is not basis.sha256")
     metadata = folder / "basis.json" if folder.is_dir() else _metadata_beside(file)
     origin = validated(Origin, read_json(metadata), metadata)
-    if problem := _mismatch(origin, checkpoint):
-        raise InputError(f"the basis {path} cannot read {checkpoint.name}: {problem}")
+    if problem := _mismatch(origin, model):
+        raise InputError(f"the basis {path} cannot read {model.checkpoint.name}: {problem}")
     return ReadyBasis(file, found, origin)
 
 
@@ -104,7 +105,10 @@ def _metadata_beside(file: Path) -> Path:
     return found[0]
 
 
-def _mismatch(origin: Origin, checkpoint: Checkpoint) -> str | None:
+def _mismatch(origin: Origin, model: Model) -> str | None:
+    checkpoint, adapter = model.checkpoint, model.adapter.name if model.adapter else ""
+    if short_name(origin.adapter or "") != short_name(adapter):
+        return f"it was extracted with {origin.adapter or 'no adapter'} on the model"
     if origin.width != checkpoint.width:
         return f"it has width {origin.width}, and the model {checkpoint.width}"
     if origin.layer >= checkpoint.depth:

@@ -43,7 +43,7 @@ def load_study(
     options = {"model.id": model, "treatment.treated": list(treated), "treatment.sham": sham}
     changes = [_nested(key, value) for key, value in options.items() if value]
     changes += [_parse_override(text) for text in overrides]
-    typed = _anchored(reduce(_merged, changes, {}), Path.cwd())
+    typed = _anchored(reduce(_merged, changes, Fields()), Path.cwd())
     defaults, *chosen = [*_read(file, studies, seen=()), typed]
     fields = reduce(_merged, chosen, defaults)
     if clone := _validated(fields, file).stimuli.release:

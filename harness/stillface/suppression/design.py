@@ -27,14 +27,14 @@ class Suppression:
     def __init__(self, lab: Lab) -> None:
         self.lab, self.study, self.stimuli = lab, lab.study, lab.stimuli
         self.base_model = lab.model
-        settings, checkpoint = self.study.basis, self.base_model.checkpoint
+        settings = self.study.basis
         self.ready_basis: Stage | None = None
         if settings.file:
-            ready = find_basis(settings.file, sha256=settings.sha256, checkpoint=checkpoint)
+            ready = find_basis(settings.file, sha256=settings.sha256, model=self.base_model)
             self.ready_basis = read_directions("ready basis", ready=ready)
             self.layers = [ready.origin.layer]
         else:
-            self.layers = settings.candidates(checkpoint.depth)
+            self.layers = settings.candidates(self.base_model.checkpoint.depth)
 
     def check(self) -> None:
         """Raise `InputError` for whatever cannot be measured. No weights load, and findings are stored."""
@@ -75,7 +75,6 @@ class Suppression:
 
     @cached_property
     def treated_models(self) -> list[Model]:
-        self.check()
         if names := self.study.treatment.treated:
             return [self.base_model.treated_with(self.own_checkpoints[name]) for name in names]
         pairs = replies.training_pairs("flat pairs", corpus=self.corpus, target="rewrite")

@@ -94,6 +94,7 @@ def test_re_extraction_is_compared_with_a_basis_from_the_same_narratives(shop, t
         (lambda at, shop: published(at, torch.zeros(3, 64)), "sad is zero or not finite"),
         (lambda at, shop: published(at, DIRECTIONS), "plain tensor"),
         (lambda at, shop: exported(at, shop, model=str(shop.base), revision="0" * 64), "from revision 000"),
+        (lambda at, shop: exported(at, shop, adapter="me/lora"), "extracted with me/lora"),
         (lambda at, shop: [f"basis.file={at}"], "there is no .*paper.safetensors"),
     ],
 )
@@ -108,7 +109,7 @@ def test_the_authors_basis_loads_for_their_model(shop, tmp_path, reference_data)
     file = reference_data / "icmi029" / "vectors" / "emotion_vectors_qwen27b_best.pt"
     model = edited(shop.base, tmp_path / "Qwen3.5-27B", "config.json", hidden_size=5120, num_hidden_layers=64)
     sha256 = "8fe7eb45d115e9c7cef9eeca1850390e502aa676029a9942e35959c417a1b37e"
-    ready = find_basis(file, sha256=sha256, checkpoint=find_checkpoint(str(model), shop.store))
+    ready = find_basis(file, sha256=sha256, model=shop.experiment(model=model).base_model)
     basis = shop.store.get(read_directions("basis", ready=ready))
     assert basis.arrays["directions"].shape == (171, 5120)
     assert (basis.facts["layer"], basis.facts["emotions"][11]) == (53, "at ease")

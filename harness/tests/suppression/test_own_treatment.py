@@ -153,9 +153,9 @@ def test_our_fine_tune_does_not_silently_replace_an_adapter_given_as_the_model(s
         check(model=shop.adapter)
 
 
-def test_a_stored_check_imports_no_transformers(shop, check, tmp_path):
+def test_a_stored_check_imports_no_transformers(shop, tmp_path):
     merged = shop.merge(tmp_path / "merged")
-    check(shop.adapter, merged)
+    shop.experiment(shop.adapter, merged).check()
     script = """
 import sys
 from stillface.lab import Lab
