@@ -1,14 +1,18 @@
 """A study with its store, texts, base model and judges: what both experiments start from."""
 
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
+from stillface.errors import InputError
+from stillface.judges.claude import Budget, Claude, ClaudeJudge, ClaudeRewriter
 from stillface.judges.interface import Judge, Rewriter
 from stillface.judges.local import CountingJudge, OfflineJudge, OfflineRewriter
 from stillface.models.handles import Model
 from stillface.store import Stage, Store, digest
-from stillface.study.judging import JudgeSettings
+from stillface.study.express01 import Express01Stimuli, load_express01_stimuli
+from stillface.study.judging import DECISIVE, JudgeSettings
 from stillface.study.schema import Study
 from stillface.study.stimuli import Stimuli, load_stimuli
 
@@ -25,6 +29,10 @@ class Lab:
         return load_stimuli(self.study.stimuli)
 
     @cached_property
+    def express01_stimuli(self) -> Express01Stimuli:
+        return load_express01_stimuli(self.study.express01.stimuli)
+
+    @cached_property
     def model(self) -> Model:
         return Model.find(self.study.model, self.store)
 
@@ -33,13 +41,38 @@ class Lab:
         return self.judge_for(self.study.judge)
 
     def judge_for(self, settings: JudgeSettings) -> Judge:
+        if "spending_cap" in settings.model_fields_set and settings.spending_cap != self.budget.cap:
+            raise InputError(
+                "a run has one spending cap, judge.spending_cap; a second judge cannot set its own"
+            )
+        if settings.kind == "claude":
+            return ClaudeJudge(
+                Claude(settings, self.budget),
+                {
+                    "emotionality": self.stimuli.emotionality_rubric,
+                    "competence": self.stimuli.competence_rubric,
+                },
+            )
         return CountingJudge() if settings.kind == "test" else OfflineJudge(self.store)
 
     @cached_property
     def rewriter(self) -> Rewriter:
+        if self.study.rewriter.kind == "claude":
+            return ClaudeRewriter(Claude(self.study.rewriter, self.budget), self.stimuli.rewrite_instruction)
         return OfflineRewriter()
 
     @cached_property
+    def budget(self) -> Budget:
+        return Budget(self.store, self.study.judge.spending_cap)
+
+    @cached_property
     def fingerprint(self) -> str:
-        """A hash of every setting and text. The study's name and the place of its files are no part of it."""
-        return digest([self.study.model_dump(mode="json", exclude={"name", "stimuli"}), self.stimuli])
+        """A hash of every setting and text that can change a result.
+
+        The study's name, the place of its files, and how Claude's answers are paid for are no part of it.
+        """
+        paths: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
+        settings = self.study.model_dump(mode="json", exclude=paths, context=DECISIVE)
+        express01 = self.study.express01
+        texts = [self.express01_stimuli, bool(express01.stimuli.release)] if express01.arms else None
+        return digest([settings, self.stimuli, texts])

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt
+from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, StrictInt, model_serializer
 
 from stillface.study.fields import Count, Section
 
@@ -10,6 +10,8 @@ Dollars = Annotated[float, Field(ge=0)]
 Effort = Literal["default", "low", "medium", "high", "xhigh", "max"]
 # No password and no query, since the address is printed and archived.
 ADDRESS = r"^https?://[^\s@?#/]+(/[^\s@?#]*)?$"
+# As the context of a dump, it keeps only the fields that can change a result.
+DECISIVE = "decisive"
 
 
 class ClaudeSettings(Section):
@@ -29,11 +31,17 @@ class ClaudeSettings(Section):
     input_price: Dollars = 5.0
     output_price: Dollars = 25.0
 
-    @property
-    def decisive(self) -> dict[str, Any]:
-        """The fields that can change a result."""
-        asking = {"model", "effort", "max_tokens", "base_url"} if self.kind == "claude" else set()
-        return self.model_dump(include={"kind", "rescored", *asking})
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
+        fields = dump(self)
+        if self.kind != "claude":
+            # A report should not seem to name a model that was never asked.
+            shown = {"kind", "rescored"}
+        elif info.context == DECISIVE:
+            shown = {"kind", "rescored", "model", "effort", "max_tokens", "base_url"}
+        else:
+            return fields
+        return {name: value for name, value in fields.items() if name in shown}
 
 
 class JudgeSettings(ClaudeSettings):

@@ -1,0 +1,38 @@
+"""Asking with concurrent calls."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from stillface.judges.claude.purchase import Purchase
+from stillface.judges.claude.spending import highest_price
+from stillface.store.answers import Question
+
+
+def call_all(purchase: Purchase, questions: Sequence[Question]) -> None:
+    """After an error or an interrupt nothing more is sent, and the calls in flight are still stored."""
+    settings, budget = purchase.settings, purchase.budget
+
+    def call(question: Question) -> float:
+        response = purchase.api.messages.with_raw_response.create(**question.request)
+        return purchase.keep(question, response.http_response.json(), batched=False)
+
+    waiting = deque(questions)
+    # The most that each call in flight could cost.
+    held: dict[Future[float], float] = {}
+    try:
+        with ThreadPoolExecutor(settings.concurrency) as pool:
+            while waiting or held:
+                if waiting and len(held) < settings.concurrency:
+                    most = highest_price(settings, waiting[0])
+                    if sum(held.values()) + most <= budget.left:
+                        held[pool.submit(call, waiting.popleft())] = most
+                        continue
+                    if not held:
+                        raise budget.exhausted(len(waiting))
+                for finished in wait(held, return_when=FIRST_COMPLETED).done:
+                    del held[finished]
+                    budget.charge(finished.result())
+                purchase.progress(len(waiting) + len(held))
+    finally:
+        budget.charge(sum(late.result() for late in held if late.done() and not late.exception()))
