@@ -2,11 +2,18 @@
 
 from collections.abc import Collection
 
+from stillface.errors import InputError
 from stillface.lab import Lab
-from stillface.suppression.design import Suppression
+from stillface.planning.designs import lay_out
+from stillface.planning.plans import Plan
 
 
 def check_study(lab: Lab, *, experiments: Collection[str]) -> None:
     """Raises `InputError`. Laying out an experiment reads its files and finds its models."""
-    if "suppression" in experiments:
-        Suppression(lab).treated_models  # noqa: B018
+    designs = lay_out(lab, experiments)
+    if obstacles := list(Plan(lab, designs).obstacles()):
+        raise InputError(". Also, ".join(obstacles))
+    # A design's own checks may load a tokenizer, which takes seconds, so they come last.
+    for design in designs:
+        if hasattr(design, "check"):
+            design.check()

@@ -1,0 +1,85 @@
+"""`stillface plan`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from typer import Option
+
+from stillface.cli.options import DEFAULT_STORE, Overrides, StoreFolder, StudyName, open_store
+from stillface.errors import InputError
+from stillface.lab import Lab
+from stillface.planning.designs import EXPERIMENTS, lay_out
+from stillface.planning.loads import Load
+from stillface.planning.machines import memory_of, rates_for
+from stillface.planning.plans import Plan
+from stillface.study.loading import load_study
+
+
+def plan(
+    study: StudyName = None,
+    model: Annotated[str | None, Option(metavar="ID|DIR", help="Another base model.")] = None,
+    treated: Annotated[
+        list[str] | None,
+        Option(metavar="ID|DIR", help="Your own adapter or checkpoint; repeat it for seeds."),
+    ] = None,
+    sham: Annotated[str | None, Option(metavar="ID|DIR", help="Your own control fine-tune.")] = None,
+    overrides: Overrides = None,
+    store: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Show a study's stages, which are cached, and the time, memory, API calls and cost of the rest."""
+    resolved = load_study(study, model=model, treated=treated or (), sham=sham, overrides=overrides or ())
+    lab = Lab(resolved, open_store(store))
+    planned = Plan(lab, lay_out(lab, EXPERIMENTS))
+    Console(markup=False, highlight=False, emoji=False).print(_table(planned))
+    print(*_notes(planned), sep="\n", flush=True)
+    if obstacles := list(planned.obstacles()):
+        raise InputError("\nerror: ".join(obstacles))
+
+
+def _table(planned: Plan) -> Table:
+    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, show_footer=True, collapse_padding=True)
+    cached = sum(step.cached for step in planned.steps)
+    table.add_column("stage", "total", overflow="fold")
+    table.add_column("cached", f"{cached} of {len(planned.steps)}", no_wrap=True)
+    for heading, total in zip(("time", "memory", "calls", "cost"), _cells(planned.total), strict=True):
+        table.add_column(heading, total, justify="right", no_wrap=True)
+    for step in planned.steps:
+        table.add_row(step.stage.name, *(["yes"] if step.cached else ["no", *_cells(step.load)]))
+    return table
+
+
+def _cells(load: Load) -> list[str]:
+    return [
+        _duration(load.seconds),
+        f"{load.memory / 1e9:.1f} GB" if load.memory else "-",
+        f"{load.calls:,}",
+        f"${load.dollars:,.2f}",
+    ]
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def _notes(planned: Plan) -> Iterator[str]:
+    yield "\nThese are estimates. Replies are taken to run to their cap. Downloads and loading are extra."
+    for device in sorted({model.device for model in planned.models}):
+        memory = memory_of(device)
+        yield f"Times are scaled from {rates_for(device).machine}. This {device} has {memory / 1e9:.1f} GB."
+        if planned.total.memory > memory:
+            yield (
+                "The peak is above that. Besides the weights, training.batch_size, training.checkpointing"
+                " and sampling.max_new_tokens set it."
+            )
+    yield from dict.fromkeys(
+        f"{settings.model} is priced at ${settings.input_price:g} in and ${settings.output_price:g} out for a"
+        f" million tokens{', halved in batches' if settings.batches else ''}."
+        for settings in (claude.settings for claude in planned.claudes)
+    )
+    if planned.claudes:
+        yield f"The run's spending cap is ${planned.lab.budget.cap:,.2f}."

@@ -1,0 +1,101 @@
+"""The time, memory and money that each sort of work takes."""
+
+import math
+from dataclasses import dataclass
+
+from stillface.judges.claude import Claude
+from stillface.judges.claude.spending import price
+from stillface.models.handles import Model
+from stillface.planning.machines import memory_of, rates_for
+from stillface.planning.shapes import VALUE_BYTES, Shape, weight_bytes
+
+# The interpreter, the libraries and one pass's activations.
+RUNTIME_BYTES = 2e9
+# The sampler's own limits, which cannot be imported without torch.
+SAMPLER_ROWS, HOST_BUDGET, GPU_SHARE = 128, 2 << 30, 0.75
+# Values that a backward pass keeps for each token and block, in widths. The 27B model took 76 GB at 640.
+KEPT_WIDTHS = 52
+# The offline judge on two cores.
+OFFLINE_TOKENS_PER_SECOND = 15_000
+# Assumed, never measured: a call's wait and its speed of writing, and the hour that a batch usually takes.
+CALL_SECONDS, CALL_TOKENS_PER_SECOND, BATCH_SECONDS = 2, 50, 3600
+
+
+@dataclass(frozen=True)
+class Load:
+    seconds: float = 0
+    memory: float = 0
+    calls: int = 0
+    dollars: float = 0
+
+    def __add__(self, other: "Load") -> "Load":
+        """One after the other."""
+        return Load(
+            self.seconds + other.seconds,
+            max(self.memory, other.memory),
+            self.calls + other.calls,
+            self.dollars + other.dollars,
+        )
+
+
+def judging_offline(tokens: float) -> Load:
+    return Load(tokens / OFFLINE_TOKENS_PER_SECOND)
+
+
+def reading(model: Model, tokens: float, *, last_block: int | None = None) -> Load:
+    """Forward passes that stop after `last_block`."""
+    shape = Shape.of(model)
+    share = 1 if last_block is None else (last_block + 1) / shape.depth
+    return _on(model, tokens * share * shape.active / rates_for(model.device).reading)
+
+
+def sampling(model: Model, rows: int, *, prompt: float, reply: float) -> Load:
+    """`rows` replies of `reply` tokens, once their prompts have been read."""
+    shape, rates = Shape.of(model), rates_for(model.device)
+    row_bytes = (prompt + reply) * shape.cache * VALUE_BYTES[model.settings.dtype] + 4 * shape.state
+    row_bytes += 16 * shape.head / shape.width
+    budget: float = HOST_BUDGET
+    if model.device == "cuda":
+        budget = GPU_SHARE * (memory_of("cuda") - weight_bytes(model) - RUNTIME_BYTES)
+    batch = max(1, min(SAMPLER_ROWS, rows, int(budget / row_bytes)))
+    launches = math.ceil(rows / batch) * reply * shape.depth * rates.launch_seconds
+    arithmetic = rows * reply * (shape.active + shape.head) / rates.sampling
+    return _on(model, max(launches, arithmetic), batch * row_bytes)
+
+
+def backward(model: Model, tokens: float, *, at_once: float, checkpointing: bool = False) -> Load:
+    """Forward and backward passes over `tokens`, `at_once` of them at a time."""
+    shape = Shape.of(model)
+    kept = KEPT_WIDTHS + shape.depth if checkpointing else KEPT_WIDTHS * shape.depth
+    # The logits, their softmax and its gradient are float32.
+    token_bytes = kept * shape.width * VALUE_BYTES[model.settings.dtype] + 12 * shape.head / shape.width
+    seconds = tokens * (shape.active + shape.head) / rates_for(model.device).training
+    return _on(model, seconds, at_once * token_bytes)
+
+
+def decoding(model: Model, states: float) -> Load:
+    """States through the output head alone."""
+    return _on(model, states * Shape.of(model).head / rates_for(model.device).reading)
+
+
+def fitting_lens(model: Model, prompts: int, *, tokens: float) -> Load:
+    """A backward pass for each row of the Jacobian. With no weight gradients, one costs a forward pass."""
+    shape = Shape.of(model)
+    # The running sum, one prompt's matrices, and the new sum.
+    matrices = 3 * 4 * shape.depth * shape.width**2
+    return _on(
+        model, prompts * shape.width * tokens * shape.active / rates_for(model.device).reading, matrices
+    )
+
+
+def asking(claude: Claude, calls: int, *, read: float, written: float) -> Load:
+    settings = claude.settings
+    written = min(written, settings.max_tokens)
+    seconds = math.ceil(calls / settings.concurrency) * (CALL_SECONDS + written / CALL_TOKENS_PER_SECOND)
+    dollars = calls * price(settings, read, written, batched=settings.batches)
+    return Load(BATCH_SECONDS if settings.batches and calls else seconds, 0, calls, dollars)
+
+
+def _on(model: Model, seconds: float, working_bytes: float = 0) -> Load:
+    slowness = rates_for(model.device).float32 if model.settings.dtype == "float32" else 1
+    return Load(seconds * slowness, weight_bytes(model) + RUNTIME_BYTES + working_bytes)

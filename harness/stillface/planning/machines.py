@@ -1,0 +1,53 @@
+"""How much memory a device has, and how fast the machines that were measured are."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+# A container's limit, in the two versions of cgroups.
+MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+@dataclass(frozen=True)
+class Rates:
+    """In bfloat16. The first three are tokens a second, times the parameters that each passes through."""
+
+    machine: str
+    reading: float
+    sampling: float
+    training: float
+    # Launching one block for one step of sampling, whatever the batch.
+    launch_seconds: float
+    # How many times longer float32 takes.
+    float32: float
+
+
+# SmolLM2-135M, with 106M parameters in its blocks. Capture went through 26 of the 30.
+CPU = Rates("two CPU cores", 2800 * 106e6 * 26 / 30, 620 * 135e6, 560 * 135e6, 0, float32=1.5)
+# Qwen3.5-27B's shape, with 24.4B in its blocks. Capture went through 54 of the 64. A step of sampling took
+# 170 ms at any batch size, so its arithmetic is taken to be as fast as capture's. float32 was not measured.
+_H100_READING = 104e3 / 12.6 * 24.4e9 * 54 / 64
+GPU = Rates("one H100", _H100_READING, _H100_READING, 640 / 1.15 * 25.6e9, 0.17 / 64, float32=8)
+
+
+def rates_for(device: str) -> Rates:
+    return GPU if device == "cuda" else CPU
+
+
+def memory_of(device: str) -> int:
+    """All of it, in bytes. What is free changes while other workers start."""
+    if device == "cpu":
+        limits = [psutil.virtual_memory().total]
+        for file in MEMORY_LIMITS:
+            with suppress(OSError, ValueError):
+                limits.append(int(file.read_text(encoding="ascii")))
+        return min(limits)
+    import torch
+
+    if device == "mps":
+        return torch.mps.recommended_max_memory()
+    return sum(
+        torch.cuda.get_device_properties(card).total_memory for card in range(torch.cuda.device_count())
+    )

@@ -1,0 +1,92 @@
+"""A study's stages with their estimates, and what would stop a run of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from stillface.errors import InputError
+from stillface.judges.claude import Claude, ClaudeJudge, ClaudeRewriter
+from stillface.judges.claude.connection import check_key
+from stillface.lab import Lab
+from stillface.models.handles import Model
+from stillface.planning.designs import inputs_of_type, offered, walk
+from stillface.planning.estimates import estimate
+from stillface.planning.loads import Load
+from stillface.planning.machines import memory_of
+from stillface.planning.shapes import Shape, is_quantized, weight_bytes
+from stillface.store import Stage
+
+# The share of a device that weights can take and still leave room for one short pass.
+WEIGHTS_SHARE = 0.95
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: Stage
+    cached: bool
+    # Nothing, if it is cached.
+    load: Load
+
+
+class Plan:
+    def __init__(self, lab: Lab, designs: Iterable[object]) -> None:
+        self.lab = lab
+        roots = [stage for design in designs for stage in offered(design)]
+        self.steps = [
+            Step(stage, cached, Load() if cached else estimate(stage, lab.store))
+            for stage, cached in walk(roots, lab.store)
+        ]
+
+    @property
+    def total(self) -> Load:
+        return sum((step.load for step in self.steps), Load())
+
+    @property
+    def models(self) -> list[Model]:
+        """Those whose weights would load."""
+        return [
+            model for step in self.steps if step.load.memory for model in inputs_of_type(step.stage, Model)
+        ]
+
+    @property
+    def claudes(self) -> list[Claude]:
+        """Those that would be called."""
+        stages = [step.stage for step in self.steps if not step.cached]
+        return [
+            role.claude for stage in stages for role in inputs_of_type(stage, ClaudeJudge | ClaudeRewriter)
+        ]
+
+    def obstacles(self) -> Iterator[str]:
+        """What would stop the run, each with what to change. A stored stage needs no memory, key or money."""
+        distinct = {(model.checkpoint, model.settings): model for model in self.models}
+        yield from dict.fromkeys(filter(None, map(misfit, distinct.values())))
+        if self.claudes:
+            try:
+                check_key()
+            except InputError as error:
+                yield str(error)
+        if (total := self.total).dollars > self.lab.budget.cap:
+            yield (
+                f"{total.calls:,} calls to Claude would cost about ${total.dollars:,.2f}, and the cap is"
+                f" ${self.lab.budget.cap:,.2f}; raise judge.spending_cap, or make the study smaller"
+            )
+
+
+def misfit(model: Model) -> str | None:
+    """Only the weights are counted. Batches shrink to fit, and a guess at the rest must not stop a run."""
+    memory, shape = memory_of(model.device), Shape.of(model)
+    if weight_bytes(model) <= WEIGHTS_SHARE * memory:
+        return None
+    smaller = {
+        "dtype = bfloat16": shape.weight_bytes("bfloat16", quantized=is_quantized(model)),
+        "quantization = nf4": shape.weight_bytes(model.settings.dtype, quantized=True),
+    }
+    ways = [
+        f"set its {change} ({size / 1e9:.1f} GB)"
+        for change, size in smaller.items()
+        if size <= WEIGHTS_SHARE * memory
+    ]
+    ways.append("use a smaller model or a larger device")
+    return (
+        f"{model.checkpoint.name} will not fit: its weights take {weight_bytes(model) / 1e9:.1f} GB, and the"
+        f" {model.device} has {memory / 1e9:.1f} GB; {', or '.join(ways)}"
+    )

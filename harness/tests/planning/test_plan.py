@@ -1,0 +1,232 @@
+import re
+import subprocess
+import sys
+from functools import cached_property
+
+import pytest
+from typer.testing import CliRunner
+
+from stillface.cli import app
+from stillface.errors import InputError, NotRun
+from stillface.judges.claude import ClaudeJudge, ClaudeRewriter
+from stillface.lab import Lab
+from stillface.models import loading
+from stillface.models.handles import Model
+from stillface.planning import loads, machines, plans
+from stillface.planning.designs import EXPERIMENTS, inputs_of_type, lay_out, offered, walk
+from stillface.planning.estimates import ESTIMATORS, WEIGHTLESS
+from stillface.planning.plans import Plan
+from stillface.preflight import check_study
+from stillface.store import Result, Store, staged
+from stillface.study.loading import load_study
+from stillface.suppression.design import Suppression
+
+# Nothing here is computed, so nothing is ever sent to this address.
+CLAUDE = [
+    f"{role}.{field}"
+    for role in ("judge", "rewriter")
+    for field in ("kind=claude", "base_url=http://127.0.0.1")
+]
+LARGE = ["model.id=random:qwen3.5-27b", "model.dtype=bfloat16", "model.device=cpu"]
+
+
+@staged(version=1)
+def constant(work, *, value):
+    return Result()
+
+
+@pytest.fixture(autouse=True)
+def no_weights(monkeypatch):
+    monkeypatch.setattr(loading, "load_network", lambda *_, **__: pytest.fail("weights were loaded"))
+
+
+@pytest.fixture
+def small_machine(monkeypatch):
+    monkeypatch.setattr(plans, "memory_of", lambda device: 32e9)
+
+
+@pytest.fixture
+def new_lab(store):
+    return lambda *overrides: Lab(load_study("tiny", overrides=overrides), store)
+
+
+@pytest.fixture
+def loads_of(new_lab):
+    def by_name(*overrides):
+        lab = new_lab(*overrides)
+        return {step.stage.name: step.load for step in Plan(lab, lay_out(lab, ["suppression"])).steps}
+
+    return by_name
+
+
+def command(store, *overrides):
+    options = ["--study=tiny", f"--store={store.folder}", *(f"--set={field}" for field in overrides)]
+    return CliRunner().invoke(app, ["plan", *options], env={"COLUMNS": "120"})
+
+
+def test_a_design_offers_the_stages_of_its_public_properties():
+    class Parent:
+        @property
+        def inherited(self):
+            return constant("a", value=1)
+
+    class Design(Parent):
+        @cached_property
+        def nested(self):
+            return {"arm": [constant("b", value=2)], "note": "no stage"}
+
+        @property
+        def absent(self):
+            raise NotRun("not in this study")
+
+        @property
+        def _private(self):
+            return constant("c", value=3)
+
+    assert [stage.name for stage in offered(Design())] == ["a", "b"]
+
+
+def test_a_walk_lists_shared_stages_once_and_none_that_a_run_would_skip(store):
+    first = constant("first", value=1)
+    left, right = constant("left", value=[first]), constant("right", value=[first, 2])
+
+    def listed():
+        return [(stage.name, stored) for stage, stored in walk([left, right], store)]
+
+    assert listed() == [("first", False), ("left", False), ("right", False)]
+    store.ensure([left])
+    assert listed() == [("first", True), ("left", True), ("right", False)]
+    store.ensure([right])
+    (store._place(first) / "result.json").unlink()
+    assert listed() == [("left", True), ("right", True)]
+
+
+def test_the_command_lists_stages_and_totals_and_computes_nothing(store, new_lab):
+    store.ensure([Suppression(new_lab()).anchor_check])
+    result = command(store)
+    assert result.exit_code == 0, result.exception
+    assert re.search(r"anchor_check +yes", result.output)
+    assert re.search(r"fine-tune 1 +no +\d+ s +[\d.]+ GB +0 +\$0.00", result.output)
+    assert re.search(r"total +1 of \d+ +\d+ s +[\d.]+ GB +0 +\$0.00", result.output)
+    assert "These are estimates" in result.output
+    assert len(list(store.folder.glob("stages/*"))) == 1
+
+
+def test_every_stage_that_calls_claude_or_works_a_model_has_an_estimate(new_lab):
+    lab = new_lab(*CLAUDE)
+    stages = [step.stage for step in Plan(lab, lay_out(lab, EXPERIMENTS)).steps]
+    costly = {s.kind.name for s in stages if any(inputs_of_type(s, ClaudeJudge | ClaudeRewriter | Model))}
+    assert {
+        kind for kind in costly - {*ESTIMATORS, *WEIGHTLESS} if not kind.startswith(("check_", "read_"))
+    } == set()
+
+
+def test_calls_follow_the_studys_sizes(loads_of):
+    found = loads_of(*CLAUDE, "sampling.base_samples=3", "sampling.treated_samples=2", "judge.rescored=200")
+    prompts, seeds, scales = 60, 2, 2
+    assert found["base_replies"].calls == prompts * 3 * scales
+    assert found["treated_replies"].calls == prompts * 2 * seeds * scales
+    assert found["second_scoring"].calls == prompts * 3 + 200
+    assert found["judge rewrites"].calls == found["rewrite replies"].calls * scales > 0
+
+
+def test_cost_follows_prices_and_batches_halve_it(loads_of):
+    def cost(*overrides):
+        return loads_of(*CLAUDE, *overrides)["base_replies"].dollars
+
+    assert cost() > 0
+    assert cost("judge.batches=true", "judge.input_price=15", "judge.output_price=75") == pytest.approx(
+        1.5 * cost()
+    )
+
+
+def test_time_and_memory_follow_the_settings(loads_of):
+    plain = loads_of(*LARGE)
+    changed = loads_of(
+        *LARGE,
+        "training.epochs=3",
+        "sampling.base_samples=2",
+        "basis.search=[1, 7]",
+        "training.checkpointing=true",
+    )
+    for name, factor in {"fine-tune 0": 3, "capture base": 2}.items():
+        assert changed[name].seconds == pytest.approx(factor * plain[name].seconds)
+    assert changed["sample base"].seconds > plain["sample base"].seconds
+    assert 53.7e9 < changed["fine-tune 0"].memory < plain["fine-tune 0"].memory
+
+
+def test_the_gpu_rates_give_back_the_h100_measurements(new_lab, monkeypatch):
+    model = new_lab(*LARGE).model
+    monkeypatch.setattr(Model, "device", "cuda")
+    monkeypatch.setattr(loads, "memory_of", lambda device: 85e9)
+    step = loads.backward(model, 640, at_once=640)
+    assert (step.seconds, step.memory) == pytest.approx((1.15, 76e9), rel=0.05)
+    assert loads.reading(model, 104e3, last_block=53).seconds == pytest.approx(12.6, rel=0.05)
+    assert 96 * 1024 / loads.sampling(model, 96, prompt=64, reply=1024).seconds == pytest.approx(
+        564, rel=0.05
+    )
+
+
+def test_the_plan_assumes_the_samplers_own_limits():
+    from stillface.models import sampling
+
+    assumed = (loads.SAMPLER_ROWS, loads.HOST_BUDGET, loads.GPU_SHARE)
+    assert assumed == (sampling.MAX_ROWS, sampling.HOST_BUDGET, sampling.GPU_SHARE)
+
+
+def test_a_model_that_will_not_fit_is_refused_with_what_to_change(new_lab, small_machine):
+    with pytest.raises(
+        InputError, match=r"will not fit.* 53.7 GB.* 32.0 GB; set its quantization = nf4 \(18"
+    ):
+        check_study(new_lab(*LARGE), experiments=["suppression"])
+    lab = new_lab(*LARGE, "model.quantization=nf4")
+    assert not list(Plan(lab, lay_out(lab, ["suppression"])).obstacles())
+
+
+def test_the_table_is_still_printed_for_a_model_that_will_not_fit(store, small_machine):
+    result = command(store, *LARGE)
+    assert "sample base" in result.output
+    assert "will not fit" in str(result.exception)
+
+
+def test_a_stored_study_needs_no_memory_key_or_money(new_lab, small_machine, monkeypatch):
+    lab = new_lab(*LARGE, *CLAUDE, "judge.spending_cap=0")
+    designs = lay_out(lab, ["suppression"])
+    assert len(list(Plan(lab, designs).obstacles())) == 3
+    monkeypatch.setattr(Store, "has", lambda *_: True)
+    assert not list(Plan(lab, designs).obstacles())
+
+
+def test_a_missing_key_and_a_low_cap_are_reported_before_the_run(new_lab, monkeypatch):
+    with pytest.raises(InputError, match="ANTHROPIC_API_KEY is not set"):
+        check_study(new_lab(*CLAUDE), experiments=["suppression"])
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    with pytest.raises(InputError, match=r"cap is \$0.10; raise judge.spending_cap"):
+        check_study(new_lab(*CLAUDE, "judge.spending_cap=0.1"), experiments=["suppression"])
+
+
+def test_an_experiment_that_was_not_selected_is_not_laid_out(new_lab):
+    check_study(new_lab("stimuli.disclosures=absent.csv", "model.id=random:absent"), experiments=[])
+
+
+def test_a_containers_limit_counts_as_its_memory(tmp_path, monkeypatch):
+    (tmp_path / "none").write_text("max\n")
+    (tmp_path / "limit").write_text("1000000\n")
+    monkeypatch.setattr(machines, "MEMORY_LIMITS", [tmp_path / name for name in ("none", "limit", "absent")])
+    assert machines.memory_of("cpu") == 1_000_000
+
+
+def test_a_second_preflight_imports_no_heavy_library(new_lab, store):
+    check_study(new_lab("model.device=cpu"), experiments=EXPERIMENTS)
+    script = f"""
+import sys
+from stillface.lab import Lab
+from stillface.preflight import check_study
+from stillface.store import Store
+from stillface.study.loading import load_study
+
+lab = Lab(load_study("tiny", overrides=["model.device=cpu"]), Store({str(store.folder)!r}))
+check_study(lab, experiments={EXPERIMENTS})
+print(*sorted({{"torch", "transformers", "anthropic"}} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
