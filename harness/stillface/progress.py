@@ -23,6 +23,7 @@ class ProgressDisplay(Observer):
             transient=True,
             refresh_per_second=2,
             speed_estimate_period=300,
+            get_time=time.monotonic,
             redirect_stdout=False,
             redirect_stderr=False,
         )

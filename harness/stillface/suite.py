@@ -1,6 +1,8 @@
 """Where the suite (experiments, fixtures, studies and stimuli) lives, and copying it for a user."""
 
+import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from stillface.errors import InputError
@@ -10,7 +12,7 @@ PARTS = ("conftest.py", "pytest.ini", "experiments", "fixtures")
 
 def locate(near: Path | None = None) -> Path:
     """The user's own suite in or above `near`; otherwise the checkout's, or the one in the wheel."""
-    package = Path(__file__).parent
+    package = Path(__file__).resolve().parent
     own = [near.resolve(), *near.resolve().parents] if near else []
     for folder in (*own, package.parents[1]):
         if (folder / "fixtures" / "studies").is_dir():
@@ -20,12 +22,22 @@ def locate(near: Path | None = None) -> Path:
 
 def copy_to(folder: Path) -> None:
     """Write an editable copy of the suite. Nothing is overwritten."""
-    if taken := [part for part in PARTS if (folder / part).exists()]:
-        raise InputError(f"{folder} already has {', '.join(taken)}; choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    for part in PARTS:
-        source = locate() / part
-        if source.is_dir():
-            shutil.copytree(source, folder / part, ignore=shutil.ignore_patterns("__pycache__", "*.lock"))
-        else:
-            shutil.copyfile(source, folder / part)
+    try:
+        if taken := [part for part in PARTS if os.path.lexists(folder / part)]:
+            raise InputError(f"{folder} already has {', '.join(taken)}; choose another folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        # Copied aside first, so that a full disk leaves no half of a suite to block the next try.
+        with tempfile.TemporaryDirectory(dir=folder) as draft:
+            for file in _files(locate()):
+                (draft / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(locate() / file, draft / file)
+            for part in PARTS:
+                Path(draft, part).rename(folder / part)
+    except OSError as error:
+        raise InputError(f"cannot write the suite in {folder}: {error.strerror}") from None
+
+
+def _files(root: Path) -> list[Path]:
+    """The seal stays behind: the copy is its owner's to seal."""
+    found = [file for part in PARTS for file in (root / part, *(root / part).rglob("*")) if file.is_file()]
+    return [file.relative_to(root) for file in found if file.suffix not in (".pyc", ".lock")]

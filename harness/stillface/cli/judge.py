@@ -23,6 +23,7 @@ def judge(
     store: StoreFolder = DEFAULT_STORE,
 ) -> None:
     """Add `emotionality` and, given `prompt`, `competence` to each row, from 0 to 5."""
+    out = out.expanduser()  # The shell leaves the ~ of --out=~/scored.csv alone.
     table = read_table(file, required=["reply"], optional=["prompt"])
     check_writable(out)
     if out.exists() and out.samefile(file):
@@ -35,14 +36,21 @@ def judge(
             continue
         scored = lab.table(judge_table(f"judge {scale}", judge=lab.judge, table=asked[scale], scales=[scale]))
         scored = scored.set_index(asked[scale].index)
-        if scale in table:
-            # Scores that were already there are often the labels to compare with.
-            kept = f"{scale}_before"
-            while kept in table:
-                kept += "_before"
-            table[kept] = table[scale]
-        table[scale] = scored[scale]
-        if scored[f"{scale}_failure"].notna().any():
-            table[f"{scale}_failure"] = scored[f"{scale}_failure"]
-    write_table(out, table)
+        failure = f"{scale}_failure"
+        table = _set_aside(_set_aside(table, scale), failure).assign(**{scale: scored[scale]})
+        if failures := scored[failure].notna().sum():
+            table[failure] = scored[failure]
+            print(f"{scale}: no score for {failures} of {len(scored)}; see the column {failure}")
+    try:
+        write_table(out, table)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}; the scores are kept in the store") from None
     print(f"{len(table)} replies scored by the {lab.judge.identity['name']} judge: {out}")
+
+
+def _set_aside(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Scores that were already there are often the labels to compare with."""
+    kept = column
+    while kept in table:
+        kept += "_before"
+    return table.rename(columns={column: kept})

@@ -50,13 +50,13 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(config.stash[RECORDER], "stillface-recorder")
     # Under xdist only the controlling process writes the report.
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Reporter(config), "stillface-reporter")
+        config.pluginmanager.register(Reporter(config, config.stash[RECORDER]), "stillface-reporter")
 
 
 @pytest.fixture(scope="session")
 def run(pytestconfig: pytest.Config) -> Run:
     """Measures stages and archives their tables."""
-    return pytestconfig.stash[RECORDER].opened
+    return pytestconfig.stash[RECORDER].open()
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """The half that runs beside the tests: it opens the study and turns each test into a claim's record."""
 
-import inspect
 import json
 import os
+from collections import Counter
 from collections.abc import Generator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,58 +13,48 @@ import pytest
 from stillface import suite
 from stillface.errors import InputError, NotRun, TooLittleData
 from stillface.lab import Lab
-from stillface.plugin.run import Entry, GateFailed, Run
+from stillface.plugin.items import experiments_of, id_of, kind_of, labels_of
+from stillface.plugin.run import GateFailed, Run
 from stillface.preflight import check_study
 from stillface.progress import ProgressDisplay
 from stillface.reports import provenance
-from stillface.reports.archive import plain
+from stillface.reports.archive import check_folder, plain
 from stillface.reports.known_misses import known_misses
+from stillface.reports.ledger import Entry, is_failed_gate
 from stillface.reports.lines import verdict_line
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
 from stillface.store import Store
 from stillface.study.loading import load_study
 
 CLAIM = pytest.StashKey[Claim]()
-# The first of these markers that a test carries gives its kind.
-KINDS = {"exploratory": "exploratory", "gate": "gate", "control": "control", "prereg": "claim"}
-EXPERIMENTS = ("suppression", "express01")
 GENERIC_NOTE = "almost any steady shift satisfies this"
+STOPPED = "the run is not valid"
 
 
 class NotSupported(AssertionError):
     """A claim's verdict is refuted or inconclusive."""
 
 
-def kind_of(item: pytest.Item) -> str | None:
-    unmarked = "claim" if "claim" in getattr(item, "fixturenames", ()) else None
-    return next((kind for marker, kind in KINDS.items() if item.get_closest_marker(marker)), unmarked)
-
-
-def id_of(item: pytest.Item) -> str:
-    return item.name.removeprefix("test_")
-
-
-def folder_option(config: pytest.Config, name: str, default: str) -> Path:
-    given = config.getoption(name)
-    return config.invocation_params.dir / Path(given).expanduser() if given else config.rootpath / default
-
-
 class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.root = suite.locate(config.rootpath)
-        self._entries: list[Entry] = []
-        self._items: list[pytest.Item] = []
+        self.reports = self._folder("reports", default="reports")
+        self.items: list[pytest.Item] = []
         self._deselected: list[str] = []
+        self._entries: list[Entry] = []
+        self._run: Run | None = None
+        self._known_misses: set[str] = set()
+        # A session fixture raises the same error in every test that needs it.
+        self._crashes: dict[BaseException, str] = {}
+        self._in_worker = hasattr(config, "workerinput")
         # Taken now, while pytest is not capturing. Workers' bars would overwrite each other.
-        in_worker = hasattr(config, "workerinput")
-        stream = os.fdopen(os.dup(2 if in_worker else 1), "w", encoding="utf-8")
+        stream = os.fdopen(os.dup(2 if self._in_worker else 1), "w", encoding="utf-8")
         config.add_cleanup(stream.close)
-        self._progress = ProgressDisplay(stream, live=stream.isatty() and not in_worker)
+        self._progress = ProgressDisplay(stream, live=stream.isatty() and not self._in_worker)
 
     @cached_property
-    def opened(self) -> Run:
-        """The study, with everything checked that can be before a model loads."""
+    def lab(self) -> Lab:
         option = self.config.getoption
         study = load_study(
             option("study"),
@@ -74,36 +64,49 @@ class Recorder:
             overrides=option("set"),
             root=self.root,
         )
-        lab = Lab(study, Store(folder_option(self.config, "store", ".stillface"), observer=self._progress))
-        marked = {name for name in EXPERIMENTS for item in self._items if item.get_closest_marker(name)}
-        check_study(lab, experiments=marked)
-        about = {**provenance.describe(lab, self.root), "deselected": self._deselected}
-        self._entries += [("figures", name, plain(value)) for name, value in about.items()]
-        return Run(lab)
+        return Lab(study, Store(self._folder("store", default=".stillface"), observer=self._progress))
 
-    @cached_property
-    def _known_misses(self) -> set[str]:
-        return known_misses(self.root, self.opened.lab.fingerprint)
+    def open(self) -> Run:
+        """The study, with everything checked that can be before a model loads."""
+        if self._run:
+            return self._run
+        if twice := [name for name, count in Counter(map(id_of, self.items)).items() if count > 1]:
+            raise InputError(f"two tests are named test_{twice[0]}; a claim's name is its id, so rename one")
+        check_folder(self.reports)
+        check_study(self.lab, experiments={name for item in self.items for name in experiments_of(item)})
+        self._known_misses = known_misses(self.root, self.lab.fingerprint)
+        about = {**provenance.describe(self.lab, self.root), "deselected": self._deselected}
+        self._entries.append(("about", "", plain(about)))
+        self._run = Run(self.lab)
+        return self._run
+
+    def take_entries(self) -> list[Entry]:
+        """What has been gathered since the last call."""
+        entries, self._entries = self._entries, []
+        if self._run:
+            entries += [*self._run.take_entries(), ("memory", "", provenance.peak_memory_gb())]
+        return entries
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += [id_of(item) for item in items if kind_of(item) in ("claim", "control")]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._items = [item for item in session.items if kind_of(item)]
+        self.items = [item for item in session.items if kind_of(item)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
-        # A worker cannot raise a usage error, so it meets the same problem in its first test.
-        idle = self.config.option.collectonly or session.testsfailed or hasattr(self.config, "workerinput")
-        if self._items and not idle:
+        # Older xdist workers cannot raise a usage error, so they meet the same problem in their first test.
+        if self.items and not (self.config.option.collectonly or session.testsfailed or self._in_worker):
             try:
-                self.opened  # noqa: B018
+                self.open()
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        if kind_of(item) and id_of(item) in self._known_misses:
+        if kind_of(item):
+            self.open()
+        if id_of(item) in self._known_misses:
             item.add_marker(
                 pytest.mark.xfail(reason="known miss", raises=(NotSupported, TooLittleData), strict=False)
             )
@@ -112,7 +115,13 @@ class Recorder:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         yield
-        if kind_of(item) and item.stash.get(CLAIM, Claim()).record()["verdict"] != Verdict.SUPPORTED:
+        if not kind_of(item):
+            return
+        try:
+            verdict = item.stash.get(CLAIM, Claim()).record()["verdict"]
+        except TypeError as unfinished:
+            raise pytest.fail.Exception(str(unfinished), pytrace=False) from None
+        if verdict != Verdict.SUPPORTED:
             raise NotSupported
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -120,56 +129,86 @@ class Recorder:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if not (kind := kind_of(item)):
+        if not kind_of(item):
             return report
         error = call.excinfo.value if call.excinfo else None
-        entries: list[Entry] = []
-        if isinstance(error, GateFailed | InputError):
-            report.longrepr = f"{'gate failed' if isinstance(error, GateFailed) else 'error'}: {error}"
-            entries.append(("stop", type(error).__name__, report.longrepr))
-        elif outcome := self._outcome(item, call.when, error):
-            record = self._record(item, kind, outcome)
-            item.user_properties += [("verdict", record["verdict"]), ("estimate", record["estimate"])]
-            item.user_properties.append(("claim", json.dumps(record)))
-            report.user_properties = list(item.user_properties)
-            entries.append(("verdict", record["id"], None))
-            if isinstance(error, NotRun):
-                report.outcome, report.longrepr = (
-                    "skipped",
-                    (str(item.path), item.location[1] or 0, str(error)),
-                )
-            elif isinstance(error, NotSupported | TooLittleData):
-                report.longrepr = f"{verdict_line(record)}\n{record['hypothesis']}"
-        elif error and kind != "exploratory":
-            entries.append(("crash", id_of(item), f"{id_of(item)} crashed: {error!r}"))
-        if "opened" in vars(self):
-            entries = [*self.opened.take_entries(), ("memory", "", provenance.peak_memory_gb()), *entries]
-        report.stillface, self._entries = [*self._entries, *entries], []  # type: ignore[attr-defined]
+        if outcome := _outcome(item, call.when, error):
+            self._reach(item, report, outcome)
+        elif isinstance(error, GateFailed):
+            # The gate's own record says why.
+            self._stop(item, report, error)
+        elif error and kind_of(item) == "exploratory" and self._run:
+            self._set_aside(item, report, error)
+        elif isinstance(error, InputError):
+            self._entries.append(("bad input", "", str(error)))
+            self._stop(item, report, error)
+        elif error:
+            self._crash(item, report, error)
+        report.stillface = self.take_entries()  # type: ignore[attr-defined]
         return report
 
-    def _outcome(self, item: pytest.Item, when: str, error: BaseException | None) -> dict[str, Any] | None:
-        if isinstance(error, NotRun | pytest.skip.Exception):
-            return without_estimate(Verdict.NOT_RUN, str(error))
-        if isinstance(error, TooLittleData):
-            return without_estimate(Verdict.INCONCLUSIVE, str(error))
-        if when == "call" and (error is None or isinstance(error, NotSupported)):
-            return item.stash[CLAIM].record()
-        return None
+    def _reach(self, item: pytest.Item, report: pytest.TestReport, outcome: dict[str, Any]) -> None:
+        """Record a verdict, and give the test the outcome that goes with it."""
+        record = {"id": id_of(item), **outcome, **labels_of(item)}
+        record["known_miss"] = record["id"] in self._known_misses
+        if item.get_closest_marker("generic") and record["rule"]:
+            record["notes"] = [*record["notes"], GENERIC_NOTE]
+        record = plain(record)
+        item.user_properties += [(name, record[name]) for name in ("verdict", "estimate")]
+        item.user_properties.append(("claim", json.dumps(record)))
+        report.user_properties = list(item.user_properties)
+        self._entries.append(("verdict", record["id"], self.items.index(item)))
+        if record["verdict"] == Verdict.NOT_RUN:
+            report.outcome = "skipped"
+            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, record["reason"])
+        elif record["verdict"] != Verdict.SUPPORTED:
+            # A miss that a fixture found is a failure like any other, not an error at setup.
+            report.when, report.longrepr = "call", f"{verdict_line(record)}\n{record['hypothesis']}"
+            if record["kind"] == "exploratory":
+                report.outcome, report.wasxfail = "skipped", "exploratory"
+            if is_failed_gate(record):
+                item.session.shouldstop = STOPPED
 
-    def _record(self, item: pytest.Item, kind: str, outcome: dict[str, Any]) -> dict[str, Any]:
-        presumed = item.get_closest_marker("presumes")
-        if item.get_closest_marker("generic"):
-            outcome["notes"].append(GENERIC_NOTE)
-        record = {
-            "id": id_of(item),
-            "experiment": next((name for name in EXPERIMENTS if item.get_closest_marker(name)), None),
-            "kind": kind,
-            **outcome,
-            "primary": item.get_closest_marker("primary") is not None,
-            "known_miss": "opened" in vars(self) and id_of(item) in self._known_misses,
-            "presumes": presumed.args if presumed else [],
-            "hypothesis": " ".join((inspect.getdoc(getattr(item, "function", None)) or "").split()),
-            "source": f"{Path(item.location[0]).as_posix()}:{(item.location[1] or 0) + 1}",
-            "order": self._items.index(item),
-        }
-        return plain(record)
+    def _stop(self, item: pytest.Item, report: pytest.TestReport, error: Exception) -> None:
+        report.longrepr = str(error)
+        item.session.shouldstop = STOPPED
+        self._entries.append(("stop", "", None))
+
+    def _set_aside(self, item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
+        """An exploratory test's crash is shown, but pytest must not count it, or -x would end the run."""
+        self._entries.append(("aside", "", f"{id_of(item)} crashed:\n{report.longreprtext}"))
+        if report.when == "teardown":
+            report.outcome, report.longrepr = "passed", None
+        else:
+            self._reach(item, report, without_estimate(Verdict.NOT_RUN, f"crashed: {self._named(error)}"))
+
+    def _crash(self, item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
+        if error in self._crashes:
+            report.longrepr = f"the same crash as in {self._crashes[error]}"
+        else:
+            self._crashes[error] = id_of(item)
+            self._entries.append(("problem", "", f"{id_of(item)} crashed: {self._named(error)}"))
+
+    def _named(self, error: BaseException) -> str:
+        text = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+        return provenance.without_home(text, self.root)
+
+    def _folder(self, option: str, *, default: str) -> Path:
+        if given := self.config.getoption(option):
+            return self.config.invocation_params.dir / Path(given).expanduser()
+        return self.config.rootpath / default
+
+
+def _outcome(item: pytest.Item, when: str, error: BaseException | None) -> dict[str, Any] | None:
+    """The verdict that this phase of the test reached, if it reached one."""
+    if when == "teardown":
+        return None
+    if isinstance(error, NotRun | pytest.skip.Exception):
+        return without_estimate(Verdict.NOT_RUN, str(error))
+    if isinstance(error, TooLittleData):
+        return without_estimate(Verdict.INCONCLUSIVE, str(error))
+    if isinstance(error, GateFailed) and error.record["id"] == id_of(item):
+        return error.record
+    if when == "call" and (error is None or isinstance(error, NotSupported)):
+        return item.stash[CLAIM].record()
+    return None

@@ -8,16 +8,18 @@ import pandas as pd
 
 from stillface.lab import Lab
 from stillface.reports.archive import plain
+from stillface.reports.ledger import Entry
 from stillface.reports.lines import verdict_line
 from stillface.statistics.verdicts import Claim, Verdict
 from stillface.store import Stage
 
-# A kind, a name and a value. Entries ride on test reports, so they reach the controller from any worker.
-Entry = tuple[str, str, Any]
-
 
 class GateFailed(Exception):
     """The instrument cannot be trusted, so nothing that it measures is."""
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        super().__init__(f"gate failed: {verdict_line(record, aligned=False)}")
+        self.record = record
 
 
 class Run:
@@ -57,7 +59,7 @@ class Run:
         record = plain({"id": name, "experiment": experiment, "kind": "gate", **claim.record()})
         self._entries.append(("gate", name, record))
         if record["verdict"] != Verdict.SUPPORTED:
-            raise GateFailed(" ".join(verdict_line(record).split()))
+            raise GateFailed(record)
 
     def take_entries(self) -> list[Entry]:
         """What has been gathered since the last call."""

@@ -4,13 +4,17 @@ import hashlib
 import json
 import math
 import secrets
+import tempfile
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
+import pandas as pd
 
+from stillface.errors import InputError
 from stillface.store.results import whole_folder
 
 FORMAT = 1
@@ -24,21 +28,47 @@ def plain(value: Any) -> Any:
         return {str(key): plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [plain(inner) for inner in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if value is None or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    if isinstance(value, int | float | str):
+        # xdist cannot carry a subclass, such as a verdict.
+        return str(value) if isinstance(value, str) else value
+    # Refused here, where it names its test, and not when the whole report is being written.
+    raise TypeError(f"a {type(value).__name__} cannot go in the report")
+
+
+def check_folder(reports: Path) -> None:
+    """Found out before the work, not after it. Nothing is left behind."""
+    try:
+        nearest = next(folder for folder in (reports, *reports.parents) if folder.exists())
+        with tempfile.TemporaryDirectory(dir=nearest):
+            return
+    except OSError as error:
+        raise _unwritable(reports, error) from None
 
 
 def write_run(
     reports: Path, report: Mapping[str, Any], tables: Mapping[str, bytes], *, started: datetime
 ) -> Path:
     """A new folder under `reports`. `tables` are Parquet files by name."""
-    folder = reports / f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    listed = {}
-    with whole_folder(folder) as draft:
-        (draft / "tables").mkdir()
-        for name, data in sorted(tables.items()):
-            listed[name] = {"file": f"tables/{name}.parquet", "sha256": hashlib.sha256(data).hexdigest()}
-            (draft / listed[name]["file"]).write_bytes(data)
-        contents = plain({"format": FORMAT, "run": folder.name, **report, "tables": listed})
-        text = json.dumps(contents, indent=1, ensure_ascii=False, allow_nan=False)
-        (draft / "report.json").write_text(text + "\n", encoding="utf-8")
+    while (folder := reports / f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}").exists():
+        continue
+    listed = {
+        name: {"file": f"tables/{quote(name, safe=' ')}.parquet", "sha256": hashlib.sha256(data).hexdigest()}
+        for name, data in sorted(tables.items())
+    }
+    contents = plain({"format": FORMAT, "run": folder.name, **report, "tables": listed})
+    text = json.dumps(contents, indent=1, ensure_ascii=False, allow_nan=False)
+    try:
+        with whole_folder(folder) as draft:
+            (draft / "tables").mkdir()
+            for name, data in tables.items():
+                (draft / listed[name]["file"]).write_bytes(data)
+            (draft / "report.json").write_text(text + "\n", encoding="utf-8")
+    except OSError as error:
+        raise _unwritable(reports, error) from None
     return folder
+
+
+def _unwritable(reports: Path, error: OSError) -> InputError:
+    return InputError(f"cannot write a report in {reports}: {error.strerror}; set --reports")

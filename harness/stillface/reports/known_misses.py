@@ -12,6 +12,7 @@ from pathlib import Path
 
 from stillface import suite
 from stillface.errors import InputError
+from stillface.reports.ledger import is_miss
 from stillface.study.files import read_json
 
 FILE = Path("fixtures/known-misses.json")
@@ -25,11 +26,11 @@ def known_misses(root: Path, fingerprint: str) -> set[str]:
 def record_misses(root: Path, runs: Sequence[Path]) -> None:
     reports = [read_json(run / "report.json") for run in runs]
     for run, report in zip(runs, reports, strict=True):
-        if not report["valid"] or not report["complete"] or report["deselected"]:
+        if not report["valid"] or not report["complete"] or report.get("deselected"):
             raise InputError(f"{run} is not a whole, valid run")
     study = reports[0]["study"]
     claims = [claim for report in reports for claim in report["claims"] if claim["kind"] != "exploratory"]
-    missed = {claim["id"] for claim in claims if claim["verdict"] in ("refuted", "inconclusive")}
+    missed = {claim["id"] for claim in claims if is_miss(claim)}
     entries = read_json(root / FILE) if (root / FILE).is_file() else {}
     entries = {key: entry for key, entry in entries.items() if entry["study"] != study["name"]}
     seeds = [report["study"]["seed"] for report in reports]

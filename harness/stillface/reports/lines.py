@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stillface.statistics.verdicts import Verdict
+
 ID_WIDTH = 42
+MISSES = (Verdict.REFUTED, Verdict.INCONCLUSIVE)
 
 
 def number(value: float | str | None, *, signed: bool = False) -> str:
@@ -20,13 +23,14 @@ def measured(claim: Mapping[str, Any]) -> str:
     return text
 
 
-def verdict_line(claim: Mapping[str, Any]) -> str:
+def verdict_line(claim: Mapping[str, Any], *, aligned: bool = True) -> str:
     columns = [f"{claim['id']:<{ID_WIDTH}}", f"{claim['verdict'].upper():<12}"]
     if claim["rule"]:
         columns += [f"{measured(claim):<30}", f"rule {claim['rule']:<9}"]
         if claim["published"] is not None:
             columns.append(f"published {number(claim['published'], signed=claim['rule'] in ('> 0', '< 0'))}")
-    remarks = [claim["reason"], *claim["notes"], "known miss" if claim.get("known_miss") else None]
+    known = claim.get("known_miss") and claim["verdict"] in MISSES
+    remarks = [claim["reason"], *claim["notes"], "known miss" if known else None]
     if any(remarks):
         columns.append(f"({'; '.join(filter(None, remarks))})")
-    return " ".join(columns).rstrip()
+    return " ".join(columns if aligned else map(str.rstrip, columns)).rstrip()

@@ -1,8 +1,8 @@
 """What a run was made from: the study, the models, the judge, the software and the machine."""
 
-import json
 import os
 import platform
+import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -16,14 +16,32 @@ from stillface.store import digest
 LIBRARIES = ("stillface", "torch", "transformers", "peft", "numpy", "scipy", "pandas", "pytest")
 
 
+def without_home(value: Any, root: Path) -> Any:
+    """Reports get shared, so paths in the suite are given from its root, and others from `~`."""
+    if isinstance(value, dict):
+        return {name: without_home(inner, root) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [without_home(inner, root) for inner in value]
+    if isinstance(value, str):
+        for folder, short in ((root, ""), (Path.home(), "~/")):
+            value = re.sub(rf"(?<![\w./]){re.escape(f'{folder}{os.sep}')}", short, value)
+    return value
+
+
+def of_study(lab: Lab, root: Path) -> dict[str, Any]:
+    return {**without_home(lab.study.model_dump(mode="json"), root), "sha256": lab.fingerprint}
+
+
 def describe(lab: Lab, root: Path) -> dict[str, Any]:
-    # Paths inside the suite are shown relative to it, so that a shared report does not name the home folder.
-    study = lab.study.model_dump_json().replace(json.dumps(f"{root}{os.sep}")[:-1], '"')
     checkpoint = lab.model.checkpoint
     return {
-        "study": {**json.loads(study), "sha256": lab.fingerprint},
+        "study": of_study(lab, root),
         "stimuli": {name: digest(texts) for name, texts in vars(lab.stimuli).items() if texts is not None},
-        "model": {"id": checkpoint.name, "revision": checkpoint.revision, "blocks": checkpoint.depth},
+        "model": {
+            "id": without_home(checkpoint.name, root),
+            "revision": checkpoint.revision,
+            "blocks": checkpoint.depth,
+        },
         "judge": dict(lab.judge.identity),
         "rewriter": dict(lab.rewriter.identity),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},

@@ -1,0 +1,37 @@
+"""What a test's name, markers and docstring say about its claim."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+# The first of these markers that a test carries gives its kind.
+KINDS = {"exploratory": "exploratory", "gate": "gate", "control": "control", "prereg": "claim"}
+EXPERIMENTS = ("suppression", "express01")
+
+
+def kind_of(item: pytest.Item) -> str | None:
+    """None for an ordinary test. One that takes `claim` is a claim, even with no marker."""
+    unmarked = "claim" if "claim" in getattr(item, "fixturenames", ()) else None
+    return next((kind for marker, kind in KINDS.items() if item.get_closest_marker(marker)), unmarked)
+
+
+def id_of(item: pytest.Item) -> str:
+    return item.name.removeprefix("test_")
+
+
+def experiments_of(item: pytest.Item) -> list[str]:
+    return [name for name in EXPERIMENTS if item.get_closest_marker(name)]
+
+
+def labels_of(item: pytest.Item) -> dict[str, Any]:
+    presumed = item.get_closest_marker("presumes")
+    return {
+        "experiment": next(iter(experiments_of(item)), None),
+        "kind": kind_of(item),
+        "primary": item.get_closest_marker("primary") is not None,
+        "presumes": presumed.args if presumed else [],
+        "hypothesis": " ".join((inspect.getdoc(getattr(item, "function", None)) or "").split()),
+        "source": f"{Path(item.location[0]).as_posix()}:{(item.location[1] or 0) + 1}",
+    }

@@ -1,0 +1,115 @@
+"""All that a run has reached, gathered from any number of workers, and the report that follows from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+from stillface.reports.lines import MISSES, verdict_line
+from stillface.statistics.verdicts import Verdict
+
+# A kind, a name and a value. Entries ride on test reports, so they reach the controller from any worker.
+Entry = tuple[str, str, Any]
+Record = dict[str, Any]
+
+MANIPULATION_FAILED = "manipulation failed"
+# What a test would have added to the record of a gate that only its fixture reached.
+NO_TEST = {"primary": False, "presumes": [], "hypothesis": "", "source": None, "known_miss": False}
+
+
+def is_miss(claim: Mapping[str, Any]) -> bool:
+    return claim["verdict"] in MISSES
+
+
+def is_failed_gate(claim: Mapping[str, Any]) -> bool:
+    """A gate that had nothing to measure, as when no fine-tune could be made, has not failed."""
+    return claim["kind"] == "gate" and is_miss(claim) and claim["rule"] is not None
+
+
+@dataclass
+class Ledger:
+    about: dict[str, Any] = field(default_factory=dict)
+    claims: dict[str, Record] = field(default_factory=dict)
+    # Where each claim's test comes in the session.
+    places: dict[str, int] = field(default_factory=dict)
+    stages: dict[str, Record] = field(default_factory=dict)
+    tables: dict[str, bytes] = field(default_factory=dict)
+    figures: dict[str, Any] = field(default_factory=dict)
+    # Why the run is not valid.
+    problems: list[str] = field(default_factory=list)
+    bad_input: bool = False
+    peak_memory_gb: float = 0.0
+
+    def enter(self, kind: str, name: str, value: Any) -> None:
+        if kind == "about":
+            self.about = value
+        elif kind == "stage" and (name not in self.stages or not value["cached"]):
+            self.stages[name] = value
+        elif kind == "table" and self.tables.setdefault(name, value) != value:
+            self.invalidate(f"two different tables are archived as {name}")
+        elif kind == "figures":
+            self.figures[name] = value
+        elif kind == "memory":
+            self.peak_memory_gb = max(self.peak_memory_gb, value)
+        elif kind in ("problem", "bad input"):
+            self.bad_input |= kind == "bad input"
+            self.invalidate(value)
+
+    def reach(self, claim: Record, *, place: int | None = None) -> None:
+        """Enter a verdict. Its `place` is None if it comes from a gate's fixture and not from a test."""
+        if place is None:
+            self.claims.setdefault(claim["id"], {**claim, **NO_TEST})
+        else:
+            self.claims[claim["id"]], self.places[claim["id"]] = claim, place
+        if is_failed_gate(claim):
+            self.invalidate(f"gate failed: {verdict_line(claim, aligned=False)}")
+
+    def invalidate(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+    @property
+    def ran_a_claim(self) -> bool:
+        """Gates count only if nothing but gates was selected."""
+        selected = [self.claims[name] for name in self.places if self.claims[name]["kind"] != "exploratory"]
+        selected = [claim for claim in selected if claim["kind"] != "gate"] or selected
+        return any(claim["verdict"] != Verdict.NOT_RUN for claim in selected)
+
+    @property
+    def has_new_miss(self) -> bool:
+        counted = (claim for claim in self.claims.values() if claim["kind"] != "exploratory")
+        return any(is_miss(claim) and not claim["known_miss"] for claim in counted)
+
+    def noted(self, name: str, *, final: bool = False) -> Record:
+        """A claim, marked if those that it presumes missed or, once the run is `final`, did not run."""
+        claim = self.claims[name]
+        verdicts = {self.claims.get(other, {}).get("verdict", Verdict.NOT_RUN) for other in claim["presumes"]}
+        if claim["verdict"] != Verdict.NOT_RUN:
+            if verdicts & set(MISSES):
+                return {**claim, "notes": [*claim["notes"], MANIPULATION_FAILED]}
+            if final and Verdict.NOT_RUN in verdicts:
+                return {**claim, "notes": [*claim["notes"], "manipulation not checked"]}
+        return claim
+
+    def final_claims(self) -> list[Record]:
+        """The primary claims first, and otherwise in the order of the tests."""
+
+        def place(name: str) -> tuple[bool, int, str]:
+            return not self.claims[name]["primary"], self.places.get(name, -1), name
+
+        return [self.noted(name, final=True) for name in sorted(self.claims, key=place)]
+
+    def report(self) -> dict[str, Any]:
+        report = {
+            "valid": not self.problems,
+            "problems": self.problems,
+            "peak_memory_gb": round(self.peak_memory_gb, 2),
+            "prereg": {"status": "unsealed"},
+            "claims": self.final_claims(),
+            **self.about,
+        }
+        # Sorted, so that a section precedes its parts whichever worker reported first.
+        for name, value in sorted(self.figures.items()):
+            *path, last = name.split(".")
+            reduce(lambda section, key: section.setdefault(key, {}), path, report)[last] = value
+        return {**report, "stages": list(self.stages.values())}
