@@ -74,10 +74,11 @@ def find_checkpoint(name: str, store: Store, *, revision: str | None = None) -> 
 
 
 def _from_hub(name: str, revision: str | None) -> Checkpoint:
-    from huggingface_hub import snapshot_download, utils
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     repository, _, pinned = name.partition("@")
-    utils.disable_progress_bars()
+    disable_progress_bars()
     try:
         folder = snapshot_download(
             repository,

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stillface.study.schema import Decoding
+from stillface.study.fields import Decoding
 
 
 def draw(logits: Tensor, decoding: Decoding, streams: Sequence[np.random.Generator]) -> Tensor:

@@ -34,7 +34,7 @@ def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | 
     return Chat(
         tokenizer,
         context=context or tokenizer.model_max_length,
-        stop_ids=stops if isinstance(stops, list) else [stops],
+        stop_ids=[stops] if isinstance(stops, int) else stops or [],
         system=system,
     )
 

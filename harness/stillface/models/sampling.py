@@ -14,7 +14,7 @@ from stillface.models.batches import TOKENS_PER_PASS, Arrays, Plan, header_lengt
 from stillface.models.drawing import draw
 from stillface.models.network import Network
 from stillface.store import Work, digest
-from stillface.study.schema import Decoding
+from stillface.study.fields import Decoding
 
 # More rows than this are no faster.
 MAX_ROWS = 128

@@ -8,7 +8,8 @@ import pandas as pd
 from stillface.errors import InputError
 from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
-from stillface.study.schema import Decoding, TrainingSettings
+from stillface.study.fields import Decoding
+from stillface.study.schema import TrainingSettings
 
 if TYPE_CHECKING:
     from stillface.models.capture import Span

@@ -15,7 +15,8 @@ from stillface.models.checkpoints import find_checkpoint
 from stillface.models.handles import Model
 from stillface.models.stages import fine_tune
 from stillface.store import Observer, Result, staged
-from stillface.study.schema import Decoding, ModelSettings, TrainingSettings
+from stillface.study.fields import Decoding
+from stillface.study.schema import ModelSettings, TrainingSettings
 
 DEVICE = os.environ.get("STILLFACE_TEST_DEVICE", "cpu")
 # Rounding in float32, as a share of the largest value. The GPU's recurrent kernels multiply in TF32.
