@@ -5,7 +5,7 @@ direction = unit(mean of the emotion's whitened narratives)
 reading   = cosine(whitened state, direction)
 
 The damping is the inverse root of (1 - s) C + s I, where C is the covariance within emotions, scaled to unit
-mean variance, and s is the shrinkage. C has no more axes than narratives, so no width-by-width matrix is kept.
+mean variance, and s is the shrinkage. C has no more axes than narratives, so no square matrix is kept.
 """
 
 from collections.abc import Sequence

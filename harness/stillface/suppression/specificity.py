@@ -59,7 +59,7 @@ class Null:
         )
 
     def p_of(self, emotion: str, *, among: Sequence[str]) -> Estimate:
-        """For the size of one direction's shift, with Holm's correction over those of `among` in the basis."""
+        """For the size of one direction's shift, Holm-corrected over those of `among` in the basis."""
         self.shift.columns([emotion])
         family = [name for name in among if name in self.shift.emotions]
         estimates = []

@@ -1,0 +1,50 @@
+"""Processor seconds for both nulls at the size of the paper's study, on Gaussian states.
+
+OMP_NUM_THREADS=1 python harness/benchmarks/null_bases.py [WIDTH [CANDIDATE_LAYERS [PROMPTS]]]
+"""
+
+import sys
+import time
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stillface.instruments.nulls import DRAWS
+from stillface.store import Result
+from stillface.store.stages import StageKind
+from stillface.suppression.null_stages import read_random, read_shuffled, shuffle_labels
+
+
+def timed(stage: StageKind, **inputs: Any) -> Result:
+    start = time.process_time()
+    result = stage.function(SimpleNamespace(track=iter), **inputs)
+    print(f"{stage.name:<16}{time.process_time() - start:5.1f} s")
+    return result
+
+
+def main(width: int = 5120, layers: int = 23, prompts: int = 240) -> None:
+    generator = np.random.default_rng(0)
+
+    def captured(texts: int) -> Result:
+        states = generator.standard_normal((texts, layers, width), np.float32)
+        return Result(arrays={"states": states}, facts={"layers": list(range(layers))})
+
+    emotions = [f"emotion {n}" for n in range(171)]
+    narratives = pd.DataFrame({"emotion": [*emotions * 6, *["neutral"] * 24], "split": "train"})
+    recipe = {"captured": captured(len(narratives)), "narratives": narratives, "variance": 0.5}
+    conditions = {
+        "base": captured(prompts),
+        "treated": [captured(prompts), captured(prompts)],
+        "others": {"instructed": captured(prompts), "neutral": captured(prompts)},
+        "categories": ["good_news"] * prompts,
+    }
+    basis = Result(facts={"layer": 0, "emotions": emotions})
+    timed(read_random, basis=basis, **recipe, conditions=conditions, draws=DRAWS, seed=0)
+    shuffled = timed(shuffle_labels, **recipe, draws=DRAWS, seed=0)
+    timed(read_shuffled, shuffled=shuffled, **recipe, conditions=conditions)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,62 @@
+"""A small version of `benchmarks/calibration.py`, through the preregistered test functions."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from null_boundaries import CLAIMS, CONTROLS, support_rates
+from planted_states import World, claim_tests, verdict
+from scipy import stats
+
+RUNS = 20
+SHARED = "shift_is_shared_by_prompts"
+COUNTING = ["most_directions_shift", "directions_rise_as_well_as_fall", "shift_is_not_dampening"]
+
+
+@cache
+def simulated(simulate, effect):
+    return simulate(np.random.default_rng(0), effect)
+
+
+def test_every_control_is_simulated():
+    marks = {name: test.__globals__["pytestmark"] for name, test in claim_tests().items()}
+    controls = {name for name in marks if "control" in [mark.name for mark in marks[name]]}
+    assert controls == {claim.partition("[")[0] for claim in CONTROLS}
+
+
+@pytest.mark.parametrize("claim", CLAIMS | CONTROLS)
+def test_a_planted_effect_is_supported_and_its_absence_is_not(claim):
+    simulate = (CLAIMS | CONTROLS)[claim]
+    assert verdict(claim, simulated(simulate, 1)) == "supported"
+    assert verdict(claim, simulated(simulate, -1)) != "supported"
+
+
+def test_at_their_null_boundaries_claims_are_seldom_supported():
+    rates = support_rates({c: s for c, s in (CLAIMS | CONTROLS).items() if c != SHARED}, runs=RUNS)
+    assert rates.max() <= stats.binom.ppf(0.999, RUNS, 0.05) / RUNS
+    # Above 0, or the simulations would not be on the boundary.
+    assert 0.01 < rates.mean() < 0.05
+
+
+@pytest.mark.xfail(
+    strict=True, reason="a squared mean is biased upward, and its percentile interval twice over"
+)
+def test_a_shift_that_is_just_half_shared_is_seldom_called_mostly_shared():
+    assert support_rates({SHARED: CLAIMS[SHARED]}, runs=200)[SHARED] <= 0.08
+
+
+def test_an_emotion_specific_shift_passes_every_control_in_every_seed():
+    world = World(0, "specific", seeds=2)
+    assert {claim: verdict(claim, world) for claim in CONTROLS} == dict.fromkeys(CONTROLS, "supported")
+
+
+@pytest.mark.parametrize("kind", ["generic", "topical"])
+def test_a_shift_that_is_not_about_emotion_passes_the_counting_claims_and_fails_the_controls(kind):
+    worlds = [World(seed, kind) for seed in range(5)]
+
+    def rate(claim):
+        return np.mean([verdict(claim, world) == "supported" for world in worlds])
+
+    assert min(map(rate, COUNTING)) > 0.5
+    specific = [c for c in CONTROLS if any(word in c for word in ("random", "shuffled", "sham", "style"))]
+    assert max(map(rate, specific)) < 0.5
