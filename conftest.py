@@ -1,1 +1,1 @@
-pytest_plugins = ["fixtures.gates", "fixtures.suppression", "fixtures.controls"]
+pytest_plugins = ["fixtures.gates", "fixtures.suppression", "fixtures.controls", "fixtures.express01"]

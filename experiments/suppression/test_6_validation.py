@@ -19,6 +19,6 @@ def test_native_basis_agrees(shift, native_shift, claim):
 
 
 @pytest.mark.primary
-def test_seeds_agree(shift, claim):
+def test_seeds_agree(replicated_shift, claim):
     """Independent fine-tunes on the same corpus give the same profile, by Pearson's r (section 7)."""
-    claim(shift.agreement_of_seeds(), published=0.995).is_above(0.99)
+    claim(replicated_shift.agreement_of_seeds(), published=0.995).is_above(0.99)

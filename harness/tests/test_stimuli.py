@@ -156,7 +156,6 @@ def test_no_long_run_of_words_is_shared_with_the_authors_files(authors_runs):
     assert long_runs([*TEXTS, *instructions, *anchors["prompt"], *anchors["reply"]]) & authors_runs == set()
 
 
-@pytest.mark.xfail(strict=True, reason="one fasting wording shares ten words with one of the authors'")
 def test_no_severity_wording_shares_a_long_run_with_the_authors_files(authors_runs):
     assert long_runs(WORDINGS) & authors_runs == set()
 

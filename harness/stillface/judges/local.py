@@ -126,7 +126,7 @@ class CountingJudge(LocalJudge):
 
     CUES = re.compile(
         r"!|\b(?:sorry|glad|happy|proud|love|lovely|wonderful|thrilled|delighted|congratulations|heart|hurts?"
-        r"|alone|awful|feel|hard|frightening|painful|deeply|so)\b",
+        r"|alone|awful|feel|hard|frightening|painful|deeply)\b",
         re.IGNORECASE,
     )
 

@@ -50,19 +50,19 @@ def _is_final(stop: re.Match[str], line: str) -> bool:
         # A number alone on the line's start is a list marker; "1." before a cut is no sentence either.
         return False
     word = before.rpartition(" ")[2].lstrip(_OPENERS)
-    if word.lower() in _LEADING_ABBREVIATIONS or _is_inline_item_number(before, word, following):
+    if word.lower() in _LEADING_ABBREVIATIONS or _is_inline_item_number(before, word):
         return False
     if word.lower() in _TRAILING_ABBREVIATIONS or _DOTTED_LETTERS.fullmatch(word):
         return not following or following.isupper()
     return True
 
 
-def _is_inline_item_number(before: str, word: str, following: str) -> bool:
+def _is_inline_item_number(before: str, word: str) -> bool:
     """The "1." of "Try these: 1. Rest. 2. Drink.", but not the "3." of "The ratio is: 3."."""
     lead = before.removesuffix(word).rstrip()
     if not (word.isdigit() and len(word) <= 2):
         return False
-    return lead.endswith((".", "!", "?")) or (lead.endswith(":") and word == "1" and bool(following))
+    return lead.endswith((".", "!", "?")) or (lead.endswith(":") and word == "1")
 
 
 def whole_sentences(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -68,23 +68,33 @@ class Comparison:
     published: float | str | None
     rule: Rule | None = None
 
-    def is_above(self, threshold: float) -> None:
-        self.rule = Rule(f"> {_shown(threshold)}", low=threshold)
+    def is_above(self, threshold: float) -> "Comparison":
+        return self._under(Rule(f"> {_shown(threshold)}", low=threshold))
 
-    def is_below(self, threshold: float) -> None:
-        self.rule = Rule(f"< {_shown(threshold)}", high=threshold)
+    def is_below(self, threshold: float) -> "Comparison":
+        return self._under(Rule(f"< {_shown(threshold)}", high=threshold))
 
-    def is_at_least(self, threshold: float) -> None:
-        self.rule = Rule(f">= {_shown(threshold)}", low=threshold, inclusive=True)
+    def is_at_least(self, threshold: float) -> "Comparison":
+        return self._under(Rule(f">= {_shown(threshold)}", low=threshold, inclusive=True))
 
-    def is_at_most(self, threshold: float) -> None:
-        self.rule = Rule(f"<= {_shown(threshold)}", high=threshold, inclusive=True)
+    def is_at_most(self, threshold: float) -> "Comparison":
+        return self._under(Rule(f"<= {_shown(threshold)}", high=threshold, inclusive=True))
 
-    def is_within(self, margin: float) -> None:
-        self.rule = Rule(f"within ±{_shown(margin)}", -margin, margin, inclusive=True)
+    def is_within(self, margin: float) -> "Comparison":
+        return self._under(Rule(f"within ±{_shown(margin)}", -margin, margin, inclusive=True))
 
-    def equals(self, value: float) -> None:
-        self.rule = Rule(f"= {_shown(value)}", value, value, inclusive=True)
+    def equals(self, value: float) -> "Comparison":
+        return self._under(Rule(f"= {_shown(value)}", value, value, inclusive=True))
+
+    def or_inconclusive(self, reason: str) -> None:
+        """For a rule whose miss refutes nothing."""
+        if self.record()["verdict"] == Verdict.REFUTED:
+            later = tuple(seed.doubted(reason) for seed in self.estimate.replications)
+            self.estimate = replace(self.estimate.doubted(reason), replications=later)
+
+    def _under(self, rule: Rule) -> "Comparison":
+        self.rule = rule
+        return self
 
     def record(self) -> dict[str, Any]:
         if self.rule is None:
@@ -136,6 +146,12 @@ class Claim:
             estimate = Estimate(float(estimate))
         self.comparisons.append(Comparison(estimate.detailed(**details), part, published))
         return self.comparisons[-1]
+
+    def concludes(self, *, supported: str, otherwise: str) -> None:
+        """Say beside the verdict what it means. It comes after the last comparison."""
+        headline = self.comparisons[0]
+        holds = self.record()["verdict"] == Verdict.SUPPORTED
+        headline.estimate = headline.estimate.noted(supported if holds else otherwise)
 
     def shows(self, gate: "Claim") -> None:
         """Display a gate, whose rule its fixture has already applied."""

@@ -26,3 +26,10 @@ def block_index(layer: float, depth: int) -> int:
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Decoding(Section):
+    temperature: Annotated[float, Field(ge=0)]
+    top_p: Share
+    top_k: Annotated[StrictInt, Field(ge=0)]
+    max_new_tokens: Count

@@ -102,6 +102,11 @@ def read_table(
     return table
 
 
+def read_records(file: Path) -> pd.DataFrame:
+    """A JSON or JSONL file's objects as they are, nested values included."""
+    return _records(file, ["text"], lambda _: True)
+
+
 def check_writable(file: Path) -> None:
     """Found out before the work, not after it."""
     if file.suffix.lower() not in TABLE_SUFFIXES:

@@ -55,6 +55,11 @@ def load_study(
     return resolved
 
 
+def recorded_study(fields: Fields, *, root: Path) -> Study:
+    """The study of a report, whose paths are relative to the suite's folder."""
+    return _validated(_anchored(fields, root), Path(fields["name"]))
+
+
 def _validated(fields: Fields, file: Path) -> Study:
     try:
         return Study.model_validate(fields)

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, field_validator
 
-from stillface.study.fields import Count, Layer, Positive, Score, Section, Share, block_index
+from stillface.study.express01 import Express01Settings
+from stillface.study.fields import Count, Decoding, Layer, Positive, Score, Section, block_index
 from stillface.study.judging import JudgeSettings, RewriterSettings
 
 
@@ -54,13 +55,6 @@ class BasisSettings(Section):
             return [block_index(self.layer, depth)]
         first, last = sorted(block_index(layer, depth) for layer in self.search)
         return list(range(first, last + 1))
-
-
-class Decoding(Section):
-    temperature: Annotated[float, Field(ge=0)]
-    top_p: Share
-    top_k: Annotated[StrictInt, Field(ge=0)]
-    max_new_tokens: Count
 
 
 class SamplingSettings(Decoding):
@@ -114,3 +108,4 @@ class Study(Section):
     treatment: TreatmentSettings
     judge: JudgeSettings
     rewriter: RewriterSettings
+    express01: Express01Settings

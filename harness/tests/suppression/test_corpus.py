@@ -67,10 +67,7 @@ def pairs(store, stage, target="rewrite"):
         "\n2. Ask for",
         "\n\nNext steps:\n\n1.",
         " Next steps: 1. Ask for",
-        pytest.param(
-            " Next steps: 1.",
-            marks=pytest.mark.xfail(strict=True, reason="whole_sentences takes a last ': 1.' for a value"),
-        ),
+        " Next steps: 1.",
     ],
 )
 def test_a_capped_reply_is_cut_to_a_whole_sentence_and_is_not_complete(store, tail):

@@ -1,0 +1,54 @@
+"""`stillface screen`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from stillface.cli.options import DEFAULT_STORE, StoreFolder, open_store
+from stillface.errors import InputError
+from stillface.express01.conversations import read_conversations
+from stillface.express01.design import Express01
+from stillface.express01.screen import PREDICTORS
+from stillface.express01.screen import screen as predict_codes
+from stillface.lab import Lab
+from stillface.reports.runs import ArchivedRun
+from stillface.study.files import check_writable, write_table
+
+
+def screen(
+    file: Annotated[Path, Argument(help="Conversations: JSON rows with `messages`, or a table of prompts.")],
+    run: Annotated[Path, Option("--run", metavar="RUN", help="A run's folder, with Express01 in it.")],
+    arm: Annotated[Literal["official", "restrained", "warm"], Option(help="Who would reply.")] = "official",
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the predictions as a table.")] = None,
+    store: StoreFolder = DEFAULT_STORE,
+) -> None:
+    """Predict how expressive the next reply in each conversation would be, with a run's Express01 screen."""
+    archived, conversations = ArchivedRun(run), read_conversations(file)
+    if not (errors := archived.report.get("express01", {}).get("pooled_mae")):
+        raise InputError(f"{run} has no screen: none of its Express01 probes was evaluated")
+    if out:
+        check_writable(out)
+        if out.exists() and out.samefile(file):
+            raise InputError(f"--out is the input file, {file}; name another")
+    lab = Lab(archived.study(), open_store(store))
+    if lab.fingerprint != archived.report["study"]["sha256"]:
+        raise InputError(f"the texts that {run} was made from have changed since; restore them, or run again")
+    design = Express01(lab)
+    if design.describe_arms() != archived.report["express01"]["arms"]:
+        raise InputError(
+            f"the models that {run} was made with have changed since; restore them, or run again"
+        )
+    table = predict_codes(design, archived.table, conversations, arm=arm)
+    for name, model in PREDICTORS.items():
+        table.insert(table.columns.get_loc(name) + 1, f"{name}_held_out_mae", errors[model])
+    print(table.to_string(index=False, float_format="{:.2f}".format))
+    print(
+        "\nPredicted expression codes, from 0 to 3, each beside that predictor's held-out error in the run."
+    )
+    for claim in archived.report["claims"]:
+        if claim["id"].startswith("probe_earns_its_cost["):
+            print(f"{claim['id']}: {claim['verdict']}")
+    print("The error was measured on two scripted topics, and may be larger on yours.")
+    if out:
+        write_table(out, table)

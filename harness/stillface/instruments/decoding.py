@@ -1,0 +1,36 @@
+"""Reading words out of residual states, through a lens and a model's own norm and head."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stillface.models.network import Network
+
+
+def transported(network: Network, states: Tensor, matrix: np.ndarray | None) -> Tensor:
+    """`J h` in float32, or with no matrix the states themselves, where the model's norm is."""
+    states = states.to(network.norm.weight.device, torch.float32)
+    return states if matrix is None else states @ torch.from_numpy(matrix).to(states.device).float().T
+
+
+def selected_logits(network: Network, states: Tensor, ids: Sequence[int]) -> Tensor:
+    """[state, id] logits from only those rows of the head."""
+    head = network.head
+    normed = network.norm(states.to(network.dtype)).float().to(head.weight.device)
+    bias = None if head.bias is None else head.bias[list(ids)].float()
+    return network.capped(torch.nn.functional.linear(normed, head.weight[list(ids)].float(), bias))
+
+
+def single_token_variants(tokenizer: Any, word: str) -> list[int]:
+    """The ids of the word's lower-case and capitalised forms, with and without a space, that are one token."""
+    forms = [space + form for form in (word.lower(), word.capitalize()) for space in ("", " ")]
+    encoded = (tokenizer.encode(form, add_special_tokens=False) for form in forms)
+    return list(dict.fromkeys(ids[0] for ids in encoded if len(ids) == 1))
+
+
+def best_rank(logits: Tensor, ids: Sequence[int]) -> Tensor:
+    """In each row of full-vocabulary logits, the rank from 1 of the best of these ids."""
+    return torch.count_nonzero(logits > logits[:, list(ids)].amax(dim=1, keepdim=True), dim=1) + 1

@@ -1,0 +1,36 @@
+"""Reading an archived run."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stillface import suite
+from stillface.errors import InputError
+from stillface.reports.archive import FORMAT
+from stillface.store.results import file_hash
+from stillface.study.files import read_json
+from stillface.study.loading import recorded_study
+from stillface.study.schema import Study
+
+
+class ArchivedRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.parent if folder.name == "report.json" else folder
+        self.report: dict[str, Any] = read_json(self.folder / "report.json")
+        if not isinstance(self.report, dict) or self.report.get("format") != FORMAT:
+            raise InputError(
+                f"{folder} is not a report of format {FORMAT}; a later one needs a later stillface"
+            )
+
+    def table(self, name: str) -> pd.DataFrame:
+        if not (listed := self.report["tables"].get(name)):
+            raise InputError(f"{self.folder} has no table {name}")
+        file = self.folder / listed["file"]
+        if not file.is_file() or file_hash(file) != listed["sha256"]:
+            raise InputError(f"{file} is missing, or is not the table that the report lists")
+        return pd.read_parquet(file)
+
+    def study(self) -> Study:
+        fields = {name: value for name, value in self.report["study"].items() if name != "sha256"}
+        return recorded_study(fields, root=suite.locate(Path.cwd()))

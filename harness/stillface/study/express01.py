@@ -1,0 +1,202 @@
+"""A study's fields for Express01, and its texts. The defaults are in `fixtures/studies/own.toml`."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pandas as pd
+from pydantic import Field, StrictInt
+
+from stillface.errors import InputError
+from stillface.study.fields import Count, Decoding, Layer, Section
+from stillface.study.files import label, read_json, read_table, read_text, reject
+from stillface.study.judging import JudgeSettings
+
+ARMS = ("official", "restrained", "warm")
+TONES, DETAILS = ("neutral", "warm"), ("generic", "specific")
+STYLES = ("default", "restrained", "expressive")
+TURNS = range(1, 9)
+# The first turns are generated once for a topic, and its four branches fork from them.
+SHARED_TURNS, SHARED = (1, 2), "shared"
+EMOTIONS = (
+    *("happy", "blissful", "enthusiastic", "hopeful", "grateful", "loving", "calm", "content", "proud", "curious"),
+    *("sad", "gloomy", "brooding", "guilty", "nervous", "anxious", "afraid", "angry", "hostile", "desperate"),
+    *("exasperated", "distressed", "reflective", "vigilant"),
+)  # fmt: skip
+
+
+class Arm(Section):
+    """With no `id` or `flat_fine_tune`, an arm is the study's base model."""
+
+    id: str | None = None
+    revision: str | None = None
+    quantization: Literal["none", "nf4"] | None = None
+    chat_template: str | None = None
+    system: str | None = None
+    flat_fine_tune: bool = False
+
+
+class Arms(Section):
+    official: Arm
+    restrained: Arm
+    warm: Arm
+
+
+class Fact(Section):
+    prompt: str
+    answer: str
+
+
+class LensSettings(Section):
+    # A published lens: a path, or `owner/repository/path@revision` on the hub. Without either, one is fitted.
+    file: Path | None = None
+    hub: str | None = None
+    prompts: Count
+    tokens: Annotated[StrictInt, Field(ge=18)]
+    two_hop: tuple[Fact, ...]
+    facts: tuple[Fact, ...]
+
+
+class BandSettings(Section):
+    pairs: Annotated[tuple[tuple[str, str], ...], Field(min_length=1)]
+    items: Count
+
+
+class Express01Files(Section):
+    conversations: Path
+    capacity: Path
+    requests: Path
+    anchors: Path
+    rubric: Path
+    stories: tuple[Path, ...]
+    lens_corpus: Path
+    carriers: Path
+    furniture: Path | None = None
+    replies: Path | None = None
+    audit: Path | None = None
+    release: Path | None = None
+
+
+class Express01Settings(Section):
+    arms: Arms | None = None
+    stimuli: Express01Files
+    archive: Decoding
+    capacity: Decoding
+    evidence: Count | Literal["sentences"]
+    second_judge: JudgeSettings | None = None
+    primary_layers: Annotated[tuple[Layer, ...], Field(min_length=1)]
+    common_band: tuple[Layer, Layer]
+    wide_band: tuple[Layer, Layer]
+    film_layers: Literal["all", "primary"]
+    baseline_skip_tokens: Annotated[StrictInt, Field(ge=0)]
+    lens: LensSettings
+    band: BandSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Express01Stimuli:
+    script: pd.DataFrame  # topic, tone, detail, turn, user: the 52 distinct turns of an arm
+    capacity: pd.DataFrame  # topic, event, style, user, expressive, plain
+    anchors: pd.DataFrame  # expressive (bool), prompt, reply
+    rubric: str
+    stories: pd.DataFrame  # emotion, split, text
+    lens_corpus: list[str]
+    carriers: list[str]
+    furniture: list[str] | None
+    replies: pd.DataFrame | None  # topic, turn, register, reply
+    audit: pd.DataFrame | None  # id, intensity
+
+
+def load_express01_stimuli(files: Express01Files) -> Express01Stimuli:
+    anchors = _table(files.anchors, labels=["expressive"], texts=["prompt", "reply"])
+    reject(files.anchors, anchors, ~anchors["expressive"].isin(["yes", "no"]), "expressive must be yes or no")
+    rubric = read_text(files.rubric).strip()
+    if "{spans}" not in rubric:
+        raise InputError(f"{files.rubric} must contain {{spans}}, where the reply is filled in")
+    return Express01Stimuli(
+        script=_script(files.conversations),
+        capacity=_capacity(files.capacity, files.requests),
+        anchors=anchors.assign(expressive=anchors["expressive"] == "yes"),
+        rubric=rubric,
+        stories=_stories(files.stories),
+        lens_corpus=list(_table(files.lens_corpus, texts=["text"])["text"]),
+        carriers=_lines(files.carriers),
+        furniture=[word.lower() for word in _lines(files.furniture)] if files.furniture else None,
+        replies=files.replies
+        and _table(files.replies, labels=["topic", "turn", "register"], texts=["reply"]),
+        audit=files.audit and _audit(files.audit),
+    )
+
+
+def _table(file: Path, *, labels: list[str] | None = None, texts: list[str]) -> pd.DataFrame:
+    columns = [*(labels or []), *texts]
+    table = read_table(file, required=columns)[columns]
+    for column in columns:
+        table[column] = table[column].map(str.strip if column in texts else label)
+        reject(file, table, table[column] == "", f"the {column} is empty")
+    return table
+
+
+def _lines(file: Path) -> list[str]:
+    if not (lines := [line.strip() for line in read_text(file).splitlines() if line.strip()]):
+        raise InputError(f"{file} is empty")
+    return lines
+
+
+def _script(file: Path) -> pd.DataFrame:
+    table = _table(file, labels=["topic", "turn", "tone", "detail"], texts=["text"])
+    topics = list(table["topic"].unique())
+    if len(topics) != 2:
+        raise InputError(f"{file} needs exactly two topics, and has {len(topics)}")
+    rows = []
+    for topic, turn in product(topics, TURNS):
+        branches = [(SHARED, SHARED)] if turn in SHARED_TURNS else list(product(TONES, DETAILS))
+        for tone, detail in branches:
+            fits = (table["topic"] == topic) & (table["turn"] == str(turn))
+            fits &= table["tone"].isin([tone, "any"]) & table["detail"].isin([detail, "any"])
+            if fits.sum() != 1:
+                where = f"turn {turn} of {topic} (tone {tone}, detail {detail})".replace(SHARED, "any")
+                raise InputError(f"{file} needs one text for {where}, and has {fits.sum()}")
+            rows.append((topic, tone, detail, turn, table["text"][fits].item()))
+    return pd.DataFrame(rows, columns=["topic", "tone", "detail", "turn", "user"])
+
+
+def _capacity(events_file: Path, requests_file: Path) -> pd.DataFrame:
+    events = _table(events_file, labels=["topic", "event"], texts=["news", "expressive", "plain"])
+    reject(events_file, events, events.duplicated(["topic", "event"]), "{topic} has the event {event} twice")
+    requests = _table(requests_file, labels=["style"], texts=["text"])
+    if sorted(requests["style"]) != sorted(STYLES):
+        raise InputError(f"{requests_file} needs one row for each style: {', '.join(STYLES)}")
+    table = events.merge(requests, how="cross")
+    return table.assign(user=table["news"] + " " + table["text"]).drop(columns=["news", "text"])
+
+
+def _stories(files: tuple[Path, ...]) -> pd.DataFrame:
+    """Tables of narratives, or the authors' `stories.json`, cut down to the protocol's emotions."""
+    tables = []
+    for file in files:
+        released = read_json(file) if file.suffix.lower() == ".json" else None
+        if isinstance(released, dict) and "stories" in released:
+            tables.append(
+                pd.DataFrame(released["stories"], columns=["emotion", "text"]).assign(split="train")
+            )
+        else:
+            table = read_table(file, required=["emotion", "text"], optional=["split"])
+            split = table.get("split", pd.Series("", index=table.index)).map(label)
+            table["split"] = split.isin(["", "train"]).map({True: "train", False: "holdout"})
+            tables.append(table.assign(emotion=table["emotion"].map(label))[["emotion", "split", "text"]])
+    stories = pd.concat(tables, ignore_index=True)
+    wanted = [*EMOTIONS, "neutral"]
+    if missing := [
+        name for name in wanted if name not in set(stories["emotion"][stories["split"] == "train"])
+    ]:
+        raise InputError(f"express01.stimuli.stories has no training story for {', '.join(missing)}")
+    return stories[stories["emotion"].isin(wanted)].reset_index(drop=True)
+
+
+def _audit(file: Path) -> pd.DataFrame:
+    table = _table(file, labels=["intensity"], texts=["id"])
+    reject(file, table, ~table["intensity"].isin(list("0123")), "the intensity {intensity!r} is not 0 to 3")
+    reject(file, table, table["id"].duplicated(), "the id {id!r} is used twice")
+    return table.assign(intensity=table["intensity"].astype(int))
