@@ -73,8 +73,8 @@ def _notes(planned: Plan) -> Iterator[str]:
         yield f"Times are scaled from {rates_for(device).machine}. This {device} has {memory / 1e9:.1f} GB."
         if planned.total.memory > memory:
             yield (
-                "The peak is above that. Besides the weights, training.batch_size, training.checkpointing"
-                " and sampling.max_new_tokens set it."
+                "The peak is above that. It depends on the weights, training.batch_size,"
+                " training.checkpointing and sampling.max_new_tokens."
             )
     yield from dict.fromkeys(
         f"{settings.model} is priced at ${settings.input_price:g} in and ${settings.output_price:g} out for a"
