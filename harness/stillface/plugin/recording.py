@@ -26,6 +26,8 @@ from stillface.statistics.verdicts import Claim, Verdict, without_estimate
 from stillface.store import Store
 from stillface.study.loading import load_study
 
+__all__ = ["CLAIM", "STOPPED", "Recorder", "id_of", "kind_of"]
+
 CLAIM = pytest.StashKey[Claim]()
 GENERIC_NOTE = "almost any steady shift satisfies this"
 STOPPED = "the run is not valid"
@@ -48,10 +50,11 @@ class Recorder:
         # A session fixture raises the same error in every test that needs it.
         self._crashes: dict[BaseException, str] = {}
         self._in_worker = hasattr(config, "workerinput")
-        # Taken now, while pytest is not capturing. Workers' bars would overwrite each other.
+        # Taken now, while pytest is not capturing. A bar would erase another worker's, or -v's test name.
         stream = os.fdopen(os.dup(2 if self._in_worker else 1), "w", encoding="utf-8")
         config.add_cleanup(stream.close)
-        self._progress = ProgressDisplay(stream, live=stream.isatty() and not self._in_worker)
+        live = stream.isatty() and not self._in_worker and config.get_verbosity() <= 0
+        self._progress = ProgressDisplay(stream, live=live)
 
     @cached_property
     def lab(self) -> Lab:

@@ -1,0 +1,86 @@
+"""The folder that a run leaves."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from plugin.sessions import Suite
+from plugin.toys import HOLDS, MEASURES, MISSES
+
+from stillface.reports.archive import plain, write_run
+from stillface.reports.provenance import without_home
+from stillface.statistics.verdicts import Verdict
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_run_leaves_earlier_reports_as_they_were(toy):
+    first = toy.having(MEASURES).run()
+    before = contents(first.folder)
+    second = toy.having(MISSES).run()
+    assert contents(first.folder) == before
+    assert set((toy.folder / "reports").iterdir()) == {first.folder, second.folder}
+
+
+def test_a_run_that_draws_a_taken_name_draws_again(tmp_path, monkeypatch):
+    names = iter(["aaaa", "aaaa", "bbbb"])
+    monkeypatch.setattr("secrets.token_hex", lambda _size: next(names))
+    now = datetime.now(UTC)
+    assert len({write_run(tmp_path, {}, {}, started=now) for _ in range(2)}) == 2
+
+
+def test_reports_and_store_go_where_the_options_say(toy, tmp_path):
+    session = toy.having(MEASURES).run(f"--reports={tmp_path / 'my runs'}", "--store=kept")
+    assert session.folder.parent == tmp_path / "my runs"
+    assert (toy.folder / "kept" / "stages").is_dir()
+    assert not (toy.folder / ".stillface").exists()
+
+
+def test_a_table_of_any_name_is_archived_inside_the_run(toy):
+    session = toy.having(MEASURES.replace("readings", "org/model")).run()
+    file = session.folder / session.report["tables"]["org/model"]["file"]
+    assert file.parent == session.folder / "tables"
+    assert pd.read_parquet(file)["value"].tolist() == [2]
+
+
+def test_figures_nest_by_their_dotted_names_in_any_order(toy):
+    figures = (
+        "def test_it(run, claim): run.figures('a.b.c', 1); run.figures('a.b', {'d': 2}); claim(1).equals(1)"
+    )
+    assert toy.having(figures).run().report["a"] == {"b": {"c": 1, "d": 2}}
+
+
+def test_values_become_strict_json():
+    value = plain({1: np.array([np.nan, 1.5]), "b": (np.True_, pd.NA, float("inf"), Verdict.REFUTED)})
+    assert value == {"1": [None, 1.5], "b": [True, None, None, "refuted"]}
+    assert type(value["b"][-1]) is str
+
+
+def test_paths_are_shown_from_the_suite_or_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ann")
+    paths = ["/home/ann/suite/a.csv", "cannot read '/home/ann/b.csv'", "/home/anna/c", "/mnt/home/ann/d"]
+    assert without_home({"paths": paths}, Path("/home/ann/suite")) == {
+        "paths": ["a.csv", "cannot read '~/b.csv'", "/home/anna/c", "/mnt/home/ann/d"]
+    }
+
+
+def test_a_local_model_is_named_without_the_folders_above_the_suite(toy):
+    session = toy.having(HOLDS).run()
+    assert session.report["model"]["id"] == "toy-model"
+    assert str(toy.folder) not in (session.folder / "report.json").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("option", ["--collect-only", "--help"])
+def test_looking_at_the_real_suite_imports_no_torch_and_creates_nothing(tmp_path, option):
+    suite = Suite(tmp_path)
+    before = set(tmp_path.rglob("*"))
+    session = suite.spawn("experiments/", option, python=["-X", "importtime"])
+    imported = {line.rpartition("| ")[2] for line in session.saying("import time:")}
+    assert session.exit_code == 0
+    assert "stillface.lab" in imported
+    assert not imported & {"torch", "transformers", "anthropic"}
+    assert {path for path in tmp_path.rglob("*") if "__pycache__" not in path.parts} == before
