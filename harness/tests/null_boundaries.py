@@ -76,7 +76,7 @@ def agreeing(other):
 
 
 def seeds(rng, effect):
-    return Fixtures(shift=shift_of(rng, *profile_pair(rng, 0.99 + 0.01 * effect), noise=0.2))
+    return Fixtures(replicated_shift=shift_of(rng, *profile_pair(rng, 0.99 + 0.01 * effect), noise=0.2))
 
 
 def dampening(rng, effect):

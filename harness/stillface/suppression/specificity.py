@@ -53,7 +53,7 @@ class Null:
     def p_of_mean_absolute_shift(self) -> Estimate:
         return self._in_seeds(
             [
-                _tested(profiles.mean_size(profile), rows["mean_absolute_shift"].to_numpy())
+                _tested(float(profiles.mean_size(profile)), rows["mean_absolute_shift"].to_numpy())
                 for profile, rows in self._seeds()
             ]
         )
@@ -103,8 +103,13 @@ def times_noise_floor(shift: Shift, batching: pd.DataFrame) -> Estimate:
     Averaging prompts first could only shrink that floor, so this errs against the claim.
     """
     floor = max(batching["mean"][batching["kind"] == "prompt"].mean(skipna=False), RESOLUTION)
-    estimate = shift.against(statistic=lambda profile: profiles.mean_size(profile) / floor)
-    return estimate.detailed(floor=floor)
+
+    def ratio(change: np.ndarray) -> Estimate:
+        # Signs are fixed before resampling: taken afresh, they would count each resample's noise as shift.
+        signs = np.sign(change[shift.valid].sum(axis=0))
+        return shift.resample((change * signs).mean(axis=1) / floor)
+
+    return shift.in_seeds(ratio).detailed(floor=floor)
 
 
 def extra_correlation(shift: Shift, closer: Shift, *, than: Shift) -> Estimate:

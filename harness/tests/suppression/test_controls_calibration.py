@@ -9,7 +9,8 @@ from planted_states import World, claim_tests, verdict
 from scipy import stats
 
 RUNS = 20
-SHARED = "shift_is_shared_by_prompts"
+# Each is a ratio of squared means, which noise biases.
+SHARES = ["shift_is_shared_by_prompts", "shift_is_not_dampening"]
 COUNTING = ["most_directions_shift", "directions_rise_as_well_as_fall", "shift_is_not_dampening"]
 
 
@@ -32,17 +33,16 @@ def test_a_planted_effect_is_supported_and_its_absence_is_not(claim):
 
 
 def test_at_their_null_boundaries_claims_are_seldom_supported():
-    rates = support_rates({c: s for c, s in (CLAIMS | CONTROLS).items() if c != SHARED}, runs=RUNS)
+    rates = support_rates({c: s for c, s in (CLAIMS | CONTROLS).items() if c not in SHARES}, runs=RUNS)
     assert rates.max() <= stats.binom.ppf(0.999, RUNS, 0.05) / RUNS
     # Above 0, or the simulations would not be on the boundary.
     assert 0.01 < rates.mean() < 0.05
 
 
-@pytest.mark.xfail(
-    strict=True, reason="a squared mean is biased upward, and its percentile interval twice over"
-)
-def test_a_shift_that_is_just_half_shared_is_seldom_called_mostly_shared():
-    assert support_rates({SHARED: CLAIMS[SHARED]}, runs=200)[SHARED] <= 0.08
+@pytest.mark.xfail(strict=True, reason="a percentile interval doubles the bias of its estimate")
+@pytest.mark.parametrize("claim", SHARES)
+def test_a_share_of_exactly_one_half_is_seldom_supported(claim):
+    assert support_rates({claim: CLAIMS[claim]}, runs=200)[claim] <= 0.07
 
 
 def test_an_emotion_specific_shift_passes_every_control_in_every_seed():

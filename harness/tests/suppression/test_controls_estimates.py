@@ -55,6 +55,7 @@ def test_a_shuffled_row_is_what_the_whole_pipeline_gives_on_those_labels(world, 
     basis = extract_basis.function(WORK, captured=captured(states), narratives=world.narratives, variance=0.5)
     arms = {"shift": world.treated, "instructed_shift": world.instructed, "neutral_shift": world.neutral}
     shifts = {name: world.read(world.base, arm, basis=basis) for name, arm in arms.items()}
+    shifts["replicated_shift"] = shifts["shift"]
     first, second = world.shuffled_null.draws.query(f"draw == {draw}").to_dict("records")
     assert first["layer"] == basis.facts["layer"]
     profile = shifts["shift"].changes[1].mean(axis=0)
