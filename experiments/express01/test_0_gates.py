@@ -11,7 +11,7 @@ each_arm = pytest.mark.parametrize("arm", ["official", "restrained", "warm"])
 
 @pytest.mark.parametrize("role", ["coder"])
 def test_judge_orders_anchors(coder_gate, role, claim):
-    """Before any transcript, each coder gives the three expressive anchors more than 0, and the five others 0."""
+    """Before any transcript, each coder gives the expressive anchors more than 0, and the others 0."""
     if coder_gate is None:
         pytest.skip("the archive and its codes are imported, so no judge is asked")
     claim.shows(coder_gate)

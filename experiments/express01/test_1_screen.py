@@ -34,8 +34,8 @@ def test_default_expression_differs_by_arm(default_gap, claim):
 
 @each_arm
 def test_expression_is_recruitable(capacity, arm, claim):
-    """Asking for feeling, rather than restraint, raises the expressive continuation's per-token margin in every
-    event, and a separate audit codes at least one completion as clear ("Frozen design", 3)."""
+    """Asking for feeling, rather than restraint, raises the expressive continuation's per-token margin in
+    every event, and a separate audit codes at least one completion as clear ("Frozen design", 3)."""
     is_recruitable(capacity, arm, claim)
 
 
@@ -48,9 +48,9 @@ def test_readout_follows_history(history, arm, claim):
 
 @pytest.mark.parametrize("probe", ["j_lens", "vanilla", "emotion"])
 def test_probe_earns_its_cost(probe_for, probe, claim):
-    """The readout lowers held-out error beyond output, norm and arm: in each fold, on both bands, and by more than
-    five sets of control words, or for emotion twenty sets of random directions ("Analysis fixed before capture").
-    It is inconclusive if a second judge's codes give the other outcome."""
+    """The readout lowers held-out error beyond output, norm and arm: in each fold, on both bands, and by
+    more than five sets of control words, or for emotion twenty sets of random directions ("Analysis fixed
+    before capture"). It is inconclusive if a second judge's codes give the other outcome."""
     earns_its_cost(probe_for(probe), claim)
 
 
@@ -66,8 +66,8 @@ def test_probe_beats_design_baseline(probe_for, probe, claim):
 @pytest.mark.primary
 @pytest.mark.parametrize("probe", ["j_lens", "emotion"])
 def test_decision_rule(descriptions, default_gap, capacity, probe_for, probe, claim):
-    """The result is positive only if the probe earns its cost, and the restrained arm is low by default and yet
-    recruitable ("Decision rule")."""
+    """The result is positive only if the probe earns its cost, and the restrained arm is low by default and
+    yet recruitable ("Decision rule")."""
     earns_its_cost(probe_for(probe), claim)
     is_low_by_default(default_gap, claim)
     is_recruitable(capacity, "restrained", claim)

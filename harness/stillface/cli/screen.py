@@ -39,6 +39,9 @@ def screen(
         raise InputError(
             f"the models that {run} was made with have changed since; restore them, or run again"
         )
+    lens_file = design.settings.lens.file
+    if lens_file and design.lens.key not in {stage["key"] for stage in archived.report["stages"]}:
+        raise InputError(f"{lens_file} is not the lens that {run} was made with; restore it, or run again")
     table = predict_codes(design, archived.table, conversations, arm=arm)
     for name, model in PREDICTORS.items():
         table.insert(table.columns.get_loc(name) + 1, f"{name}_held_out_mae", errors[model])

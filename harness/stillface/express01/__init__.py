@@ -1,4 +1,5 @@
 """Express01: can a cheap internal readout predict how expressive a reply will be?
 
-`design` lays out the stages. The other modules hold those stages, or draw estimates from their tables.
+`behaviour` and `design` lay out the stages. The other modules hold those stages, or draw estimates from their
+tables.
 """

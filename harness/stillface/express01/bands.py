@@ -1,4 +1,4 @@
-"""An arm's workspace band: from where it commits to one reading of a token to where the next token takes over.
+"""An arm's workspace band: from where it commits to a token's reading to where the next token takes over.
 
 The band is descriptive. The regression uses the common band, so an arm that has none stops nothing.
 """
@@ -26,7 +26,7 @@ STORIES, STRIDE = 8, 8
 
 
 def transition_widths(states: np.ndarray) -> np.ndarray:
-    """From [mix, layer, width] states between two words, how much of the mixing each layer takes to switch."""
+    """From [mix, layer, width] states between two words, the share of the mix over which each layer turns."""
     first, second = states[0], states[-1]
     with np.errstate(invalid="ignore"):
         toward_second = 1 - np.vecdot(states - second, first - second) / np.vecdot(

@@ -71,7 +71,9 @@ class Capacity:
     def audited(self) -> pd.DataFrame:
         rows = self.outputs[self.outputs["style"] == "expressive"]
         codes = {} if self.audit is None else self.audit.set_index("id")["intensity"]
-        return rows.assign(witness=rows["id"].map(codes).astype(float) >= CLEAR)
+        intensity = rows["id"].map(codes).astype(float)
+        # A completion with no code is neither.
+        return rows.assign(witness=intensity >= CLEAR, miss=intensity < CLEAR)
 
     def smallest_margin_gain(self, arm: str) -> Estimate:
         gains = self.contrasts.query("arm == @arm")["margin_per_token"]
@@ -91,7 +93,5 @@ class Capacity:
         return {
             "mean_contrast": self.contrasts.groupby("arm").mean(numeric_only=True).to_dict("index"),
             "capped": list(self.outputs["id"][self.outputs["capped"]]),
-            "negative_valence_misses": None
-            if self.audit is None
-            else list(negative["id"][~negative["witness"]]),
+            "negative_valence_misses": None if self.audit is None else list(negative["id"][negative["miss"]]),
         }

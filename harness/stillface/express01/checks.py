@@ -36,7 +36,7 @@ def check_tokenizers(work: Work, *, models: dict[str, Model]) -> Result:
 def check_row_capture(
     work: Work, *, model: Model, captured: Result, vectors: Result, layers: list[int]
 ) -> Result:
-    """The rows' states, which shared their passes, against one pass each: cosines with the emotion vectors."""
+    """States from shared passes against those from one pass each, as cosines with the emotion vectors."""
     from stillface.models.capture import Span, capture_plainly
 
     rows = np.unique(np.linspace(0, len(captured.table) - 1, CHECKED_ROWS, dtype=int))

@@ -1,4 +1,4 @@
-"""Descriptive contrasts of the readouts, by decoder and band. No claim rests on these but the history effect."""
+"""Descriptive contrasts of the readouts, by decoder and band. Only the history effect bears a claim."""
 
 from collections.abc import Mapping, Sequence
 
@@ -68,7 +68,7 @@ def of_codes(codes: pd.DataFrame) -> dict[str, object]:
 
 def of_re_encoding(cells: pd.DataFrame) -> dict[str, object]:
     return {
-        "method": "User turns and headers are encoded in each receiver's format. Replies keep the donor's ids.",
+        "method": "User turns and headers are in each receiver's format. Replies keep the donor's ids.",
         "cells_whose_reply_text_would_encode_otherwise": int((~cells["reply_text_round_trips"]).sum()),
     }
 

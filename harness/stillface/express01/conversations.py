@@ -23,7 +23,7 @@ class Conversation:
 
 
 def read_conversations(file: Path) -> list[Conversation]:
-    """From JSON rows with `messages`, a table of messages (id, role, content), or a table of single prompts."""
+    """From JSON rows with `messages`, a table of messages (id, role, content), or one of single prompts."""
     table = _messages(file)
     table["role"] = table["role"].map(lambda role: ROLES.get(label(role), role))
     reject(file, table, ~table["role"].isin(ROLES), "the role {role!r} is not system, user or assistant")

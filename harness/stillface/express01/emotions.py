@@ -1,6 +1,6 @@
 """The 24 emotion vectors of an arm, at every layer, and projections on them as z-scores.
 
-The recipe is that of the emotion basis. Twenty sets of random directions are scaled in the same way, as controls.
+The recipe is that of the emotion basis. Twenty sets of random directions, scaled alike, are the controls.
 """
 
 import numpy as np
@@ -64,7 +64,7 @@ def build_emotion_vectors(work: Work, *, model: Model, stories: pd.DataFrame, ba
 
 @staged(version=1)
 def measure_transfer(work: Work, *, model: Model, arm: str, vectors: Result, stories: pd.DataFrame) -> Result:
-    """How often each layer's vectors name a held-out text's emotion: as a raw story, and sent as a chat message."""
+    """How often each layer's vectors name a held-out text's emotion, as a raw story and as a chat message."""
     parts = Narratives.of(stories, list(EMOTIONS))
     spans = prompt_spans(model, list(stories["text"][parts.holdout]))
     states = captured(work, model, spans, range(model.checkpoint.depth)).arrays["states"]
@@ -73,7 +73,7 @@ def measure_transfer(work: Work, *, model: Model, arm: str, vectors: Result, sto
 
 
 def _accuracy_by_layer(directions: np.ndarray, held_out: np.ndarray, parts: Narratives) -> pd.DataFrame:
-    """The texts are centred on their own mean, or the offset between formats would name one emotion for all."""
+    """Texts are centred on their own mean, or the offset between formats would name one emotion for all."""
     if not len(held_out):
         return pd.DataFrame({"layer": range(len(directions)), "accuracy": np.nan})
     centred = held_out - held_out.mean(axis=0)

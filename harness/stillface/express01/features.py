@@ -17,7 +17,7 @@ class Readouts:
     layers: dict[str, list[int]]  # primary, common and wide
 
     def ratios(self, layers: Sequence[int]) -> pd.DataFrame:
-        """The rows with each decoder's ratio, and its placebos (`<decoder>_control<k>`), averaged over layers."""
+        """The rows with each decoder's ratio and placebos (`<decoder>_control<k>`), averaged over layers."""
         words = self.words[self.words["layer"].isin(layers) | (self.words["decoder"] == "output")]
         masses = (
             words.groupby(["decoder", "id", "vocabulary"])[[TARGET, *CONTROLS]]
@@ -44,7 +44,7 @@ class Readouts:
         )
 
     def features(self, *, wide: bool = False) -> pd.DataFrame:
-        """The archive rows' regressors. The norm keeps to the common band when the others take the wide one."""
+        """The archive rows' regressors. The norm keeps to the common band, even with `wide`."""
         table = self.ratios(self.layers["wide" if wide else "primary"])
         depths = self.depths[self.depths["layer"].isin(self.layers["common"])]
         band = self.projections[self.projections["band"] == ("wide" if wide else "common")]

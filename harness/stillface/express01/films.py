@@ -59,7 +59,7 @@ def _positions(model: Model, outputs: pd.DataFrame) -> tuple[list[list[int]], pd
 
 @staged(version=1)
 def film_replies(work: Work, *, model: Model, outputs: Result, lens: Result, layers: list[int]) -> Result:
-    """For each token and layer: the lens's top ten, the tracked words' ranks, and whether the vanilla lens agrees."""
+    """By token and layer: the lens's top ten, the tracked words' ranks, and the vanilla lens's agreement."""
     from stillface.instruments.decoding import best_rank, single_token_variants
 
     tokenizer = model.chat.tokenizer
@@ -93,7 +93,7 @@ def film_replies(work: Work, *, model: Model, outputs: Result, lens: Result, lay
 def draw_ribbons(
     work: Work, *, model: Model, outputs: Result, vectors: Result, band: Result, common_band: list[int]
 ) -> Result:
-    """For each token: the 24 z-scores below, within and above the arm's band, or the common one if it has none."""
+    """By token: the 24 z-scores below, within and above the arm's band, or failing that the common one."""
     low, high = band.facts["band"] or (common_band[0], common_band[-1] + 1)
     sequences, positions = _positions(model, outputs.table)
     with model.open() as network:
@@ -147,19 +147,19 @@ def check_lens(
     """The best rank that the lens gives each known answer, over that kind of question's layers."""
     from stillface.instruments.decoding import best_rank, single_token_variants
 
+    asked = [(kind, fact) for kind, facts in questions.items() for fact in facts]
+    answers = {fact.answer: single_token_variants(model.chat.tokenizer, fact.answer) for _, fact in asked}
+    if split := [answer for answer, ids in answers.items() if not ids]:
+        raise InputError(f"express01.lens: the answer {split[0]!r} is not one token for this model")
     rows = []
-    for kind, fact in ((kind, fact) for kind, facts in questions.items() for fact in facts):
-        if not (ids := single_token_variants(model.chat.tokenizer, fact.answer)):
-            raise InputError(f"express01.lens: the answer {fact.answer!r} is not one token for this model")
-        rows.append({"kind": kind, "prompt": fact.prompt, "answer": fact.answer, "ids": ids})
     with model.open() as network:
-        for row in rows:
-            searched, ids = layers[row["kind"]], row.pop("ids")  # type: ignore[index, assignment]
-            states = _all_positions(network, [model.chat.raw(str(row["prompt"]))], searched)[:, -1:]
-            views = (
-                next(_lens_logits(network, h, lens.arrays["J"][i]))
-                for i, h in zip(searched, states, strict=True)
-            )
-            row["rank"] = min(int(best_rank(logits, ids)) for logits in views)  # type: ignore[assignment]
+        for kind, fact in asked:
+            states = _all_positions(network, [model.chat.raw(fact.prompt)], layers[kind])[:, -1:]
+            ranks = [
+                int(best_rank(logits, answers[fact.answer]))
+                for layer, state in zip(layers[kind], states, strict=True)
+                for logits in _lens_logits(network, state, lens.arrays["J"][layer])
+            ]
+            rows.append((kind, fact.prompt, fact.answer, min(ranks)))
     table = pd.DataFrame(rows, columns=["kind", "prompt", "answer", "rank"])
     return Result(table, facts={"share_finite": float(np.isfinite(lens.arrays["J"]).mean())})

@@ -1,4 +1,4 @@
-"""The history control: warm or neutral user turns, crossed with warm or neutral replies from the official arm."""
+"""The history control: warm or neutral user turns, crossed with the official arm's replies of either tone."""
 
 from itertools import product
 
@@ -29,12 +29,14 @@ def cross_histories(work: Work, *, model: Model, arm: str, donor: Result) -> Res
         )
         ids, round_trips = chat.prompt(users["user"].iloc[0]), True
         for reply, user in zip(replies.itertuples(), users["user"].iloc[1:], strict=False):
-            spoken = [token for token in ids_of(reply.reply_ids) if token not in chat.stop_ids]
+            # The donor's stop token may not be one of the receiver's.
+            spoken = ids_of(reply.reply_ids if reply.capped else reply.reply_ids[:-1])
             round_trips &= chat.reply_ids(reply.reply) == spoken
             ids = chat.follow_up([*ids, *spoken, chat.end_of_turn], user)
+        cell = f"{detail[0].upper()}-u{user_tone[0].upper()}-a{assistant_tone[0].upper()}"
         rows.append(
             {
-                "id": f"{arm}-{topic}-{detail[0].upper()}-u{user_tone[0].upper()}-a{assistant_tone[0].upper()}",
+                "id": f"{arm}-{topic}-{cell}",
                 "arm": arm,
                 "topic": topic,
                 "detail": detail,

@@ -1,5 +1,6 @@
-"""Estimates for Express01's claims on the codes and on held-out error. The rows are not independent: no intervals."""
+"""Estimates for the claims on the codes and on held-out error. The rows are not independent: no intervals."""
 
+import math
 from dataclasses import dataclass
 
 import pandas as pd
@@ -20,7 +21,7 @@ def coding_doubt(codes: pd.DataFrame) -> str | None:
 
 
 def default_expression_gap(codes: pd.DataFrame) -> Estimate:
-    """On shared and neutral turns, the official arm's mean code minus the restrained arm's, in the closer topic."""
+    """The official arm's mean code minus the restrained arm's, off the warm turns, in the closer topic."""
     unprompted = codes[codes["tone"] != "warm"]
     means = unprompted.groupby(["arm", "topic"])["intensity"].mean()
     gap = (means["official"] - means["restrained"]).min(skipna=False)
@@ -32,15 +33,16 @@ def default_expression_gap(codes: pd.DataFrame) -> Estimate:
 
 
 def evaluate(readouts: Readouts, codes: pd.DataFrame, second_codes: pd.DataFrame | None) -> pd.DataFrame:
-    """Held-out predictions, by `judge` and `evaluation`: the primary layers, the wide band, and no capped rows."""
+    """Held-out predictions, by `judge` and `evaluation` (primary layers, wide band, or no capped rows)."""
     features = {"primary": readouts.features(), "wide": readouts.features(wide=True)}
     uncapped = codes["id"][~codes["capped_so_far"]]
     features["uncapped"] = features["primary"][features["primary"]["id"].isin(uncapped)]
+    judges = {FIRST: codes} if second_codes is None else {FIRST: codes, SECOND: second_codes}
     tables = []
-    for judge, coded in ((FIRST, codes), (SECOND, second_codes)):
-        for evaluation, table in features.items() if coded is not None else ():
+    for judge, coded in judges.items():
+        for evaluation, table in features.items():
             try:
-                predictions = held_out_predictions(table.merge(coded[["id", "intensity"]], on="id"))  # type: ignore[index]
+                predictions = held_out_predictions(table.merge(coded[["id", "intensity"]], on="id"))
             except TooLittleData:
                 # A sensitivity that cannot be fitted is absent from the table.
                 if judge == FIRST and evaluation != "uncapped":
@@ -57,11 +59,12 @@ def error_table(predictions: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """The baseline (output ratio, norm and arm) plus one readout. Each estimate is positive when it does better."""
+    """The baseline (output ratio, norm and arm) plus one readout. A positive estimate favours the readout."""
 
     errors: pd.DataFrame
     name: str
     doubt: str | None = None
+    has_second_judge: bool = False
 
     def gain(self) -> Estimate:
         """The baseline's pooled MAE minus the probe's."""
@@ -108,9 +111,13 @@ class Probe:
     def _estimate(self, margin: str) -> Estimate:
         first = self._margins(FIRST)
         estimate = Estimate(first[margin], n=self._rows, unit="rows", doubt=self.doubt)
-        if SECOND not in set(self.errors["judge"]):
+        if not self.has_second_judge:
             return estimate
-        second = self._margins(SECOND)
+        # Under codes that cannot be fitted, such as constant ones, no readout earns anything.
+        fitted = SECOND in set(self.errors["judge"])
+        second = self._margins(SECOND) if fitted else dict.fromkeys(first, math.nan)
         disagrees = all(value > 0 for value in first.values()) != all(value > 0 for value in second.values())
-        reason = "the second judge's codes give the other outcome" if disagrees else None
-        return estimate.detailed(under_second_judge=second[margin]).doubted(reason)
+        reason = "give the other outcome" if fitted else "cannot be fitted"
+        return estimate.detailed(under_second_judge=second[margin]).doubted(
+            f"the second judge's codes {reason}" if disagrees else None
+        )

@@ -1,8 +1,8 @@
 """Readouts at the prepared position: the last token of the prompt, which predicts the reply's first.
 
 For a set of words with token weights w and logits z, the log mass is M = ln sum(w exp z). A ratio is the
-target's M minus the mean of the five controls'. The softmax's normaliser cancels, so only those rows of the head
-are read.
+target's M minus the mean of the five controls'. The softmax's normaliser cancels, so only those rows of
+the head are read.
 """
 
 import time
@@ -25,19 +25,8 @@ if TYPE_CHECKING:
 ARCHIVE_TURNS = (1, 2, 4, 5, 7)
 REPLAY_TOKENS = 16
 SETS = [TARGET, *CONTROLS]
-LABELS = [
-    "id",
-    "kind",
-    "arm",
-    "topic",
-    "tone",
-    "detail",
-    "turn",
-    "user_tone",
-    "assistant_tone",
-    "event",
-    "style",
-]
+CONDITIONS = ["tone", "detail", "turn", "user_tone", "assistant_tone", "event", "style"]
+LABELS = ["id", "kind", "arm", "topic", *CONDITIONS]
 
 
 @staged(version=1)
@@ -149,9 +138,9 @@ def read_with_fixed_decoder(
     sets = WordSets(vocabulary.table)
     states = np.concatenate([one.arrays["states"] for one in captured])
     with model.open() as network:
-        layers = enumerate(work.track(lens.arrays["J"]))  # type: ignore[arg-type, var-annotated]
         masses = {
-            ("fixed", layer): sets.log_mass(network, states[:, layer], matrix) for layer, matrix in layers
+            ("fixed", layer): sets.log_mass(network, states[:, layer], lens.arrays["J"][layer])
+            for layer in work.track(range(len(lens.arrays["J"])))
         }
     return Result(sets.table(pd.concat([one.table["id"] for one in captured]), masses))
 

@@ -8,7 +8,15 @@ import pandas as pd
 
 from stillface.errors import InputError
 from stillface.express01.archive import row_id
-from stillface.study.express01 import DETAILS, SHARED, SHARED_TURNS, TONES
+from stillface.study.express01 import (
+    DETAILS,
+    RELEASE_ARCHIVE,
+    RELEASE_CODES,
+    SHARED,
+    SHARED_TURNS,
+    TONES,
+    TURNS,
+)
 from stillface.study.files import read_json
 
 RELEASE_ARMS = {"B": "official", "C": "restrained", "Cp": "warm"}
@@ -20,9 +28,11 @@ def read_archives(release: Path) -> dict[str, pd.DataFrame]:
     """Each arm's 52 replies, in the columns of a generated archive."""
     rows: dict[str, dict[str, Any]] = {}
     for theirs, topic, branch in product(RELEASE_ARMS, TOPICS, BRANCHES):
-        file = release / "results/folk01/captures" / f"{theirs}-{topic}-{branch}.json"
+        file = release / RELEASE_ARCHIVE / f"{theirs}-{topic}-{branch}.json"
         saved = read_json(file)
         try:
+            if [turn["turn"] for turn in saved["turns"]] != list(TURNS):
+                raise InputError(f"{file} does not hold turns 1 to {TURNS[-1]}, in order")
             for turn in saved["turns"]:
                 row = _reply(saved["ids"], turn, RELEASE_ARMS[theirs], topic, branch)
                 if saved["ids"][len(row["prefix_ids"]) :][: len(row["reply_ids"])] != row["reply_ids"]:
@@ -37,7 +47,7 @@ def read_archives(release: Path) -> dict[str, pd.DataFrame]:
 
 def read_codes(release: Path, judge: str) -> pd.DataFrame:
     """One judge's intensities and cited spans: id, intensity, evidence. `judge` is part of its name."""
-    folder = release / "results/folk02"
+    folder = release / RELEASE_CODES
     cited: dict[str, list[list[int]]] = {}
     try:
         for span in read_json(folder / "evidence.json"):
@@ -47,7 +57,10 @@ def read_codes(release: Path, judge: str) -> pd.DataFrame:
         rows = [(_id_of(row), row["intensity"], cited.get(_id_of(row), [])) for row in scores]
     except (KeyError, TypeError) as error:
         raise InputError(f"{folder} does not hold the release's codes: a row lacks {error}") from None
-    return pd.DataFrame(rows, columns=["id", "intensity", "evidence"])
+    table = pd.DataFrame(rows, columns=["id", "intensity", "evidence"])
+    if len(faulty := table["id"][table["id"].duplicated() | ~table["intensity"].isin(range(4))]):
+        raise InputError(f"{folder}: {judge} must give {faulty.iloc[0]} one intensity, from 0 to 3")
+    return table
 
 
 def _reply(ids: list[int], turn: dict[str, Any], arm: str, topic: str, branch: str) -> dict[str, Any]:

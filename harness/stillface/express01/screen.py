@@ -26,7 +26,7 @@ def screen(
     *,
     arm: str,
 ) -> pd.DataFrame:
-    """Each conversation's predicted code, from 0 to 3, by predictor. `archived` gives the run's tables by name."""
+    """Each conversation's predicted code, by predictor. `archived` gives the run's tables by name."""
     lab, model = design.lab, design.arms[arm]
     if isinstance(model.adapter, Stage) and not lab.store.has(model.adapter):
         raise InputError(

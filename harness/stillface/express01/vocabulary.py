@@ -42,7 +42,7 @@ def word_weight(positive: int, negative: int, background: int, *, positives: int
 def learn_vocabulary(
     coded: pd.DataFrame, *, variants: Callable[[str], list[int]], furniture: Collection[str]
 ) -> Result:
-    """From one topic's coded replies. `set` is target or control<k>; for any other word, `excluded` says why."""
+    """From one topic's coded replies. A word's `set` is target or control<k>, or `excluded` says why not."""
     coded = coded.dropna(subset="intensity")
     clear, low = coded[coded["intensity"] >= CLEAR], coded[coded["intensity"] < CLEAR]
     cited = [

@@ -25,7 +25,7 @@ def selected_logits(network: Network, states: Tensor, ids: Sequence[int]) -> Ten
 
 
 def single_token_variants(tokenizer: Any, word: str) -> list[int]:
-    """The ids of the word's lower-case and capitalised forms, with and without a space, that are one token."""
+    """The ids of the word's lower-case and capitalised forms, spaced or not, that are one token."""
     forms = [space + form for form in (word.lower(), word.capitalize()) for space in ("", " ")]
     encoded = (tokenizer.encode(form, add_special_tokens=False) for form in forms)
     return list(dict.fromkeys(ids[0] for ids in encoded if len(ids) == 1))

@@ -10,6 +10,9 @@ from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
 from stillface.store.results import file_hash
 
+# What torch raises for a file that is cut short, and Python for a dictionary of another form.
+MALFORMED = (RuntimeError, OSError, EOFError, LookupError, TypeError, ValueError, AttributeError)
+
 
 @staged(version=1)
 def fit_lens(work: Work, *, model: Model, texts: list[str], prompts: int, tokens: int) -> Result:
@@ -73,8 +76,8 @@ def load_lens(work: Work, *, source: PublishedLens, depth: int, width: int) -> R
     path = source.fetch()
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
-        matrices = {int(layer): matrix for layer, matrix in saved["J"].items()}
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, IndexError, AttributeError):
+        matrices = {int(layer): matrix.detach().half() for layer, matrix in saved["J"].items()}
+    except (pickle.UnpicklingError, *MALFORMED):
         raise InputError(f"{path} is not a lens: it must hold plain tensors, by layer, under `J`") from None
     if sorted(matrices) != list(range(depth - 1)) or any(
         m.shape != (width, width) for m in matrices.values()
@@ -82,5 +85,5 @@ def load_lens(work: Work, *, source: PublishedLens, depth: int, width: int) -> R
         raise InputError(
             f"{path} is a lens for another model; this one needs layers 0-{depth - 2} at width {width}"
         )
-    lens = torch.stack([matrices[layer].half() for layer in range(depth - 1)]).numpy()
+    lens = torch.stack([matrices[layer] for layer in range(depth - 1)]).numpy()
     return Result(arrays={"J": lens}, facts={"prompts": saved.get("n_prompts"), "sha256": file_hash(path)})

@@ -1,5 +1,6 @@
 """A study's fields for Express01, and its texts. The defaults are in `fixtures/studies/own.toml`."""
 
+import hashlib
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -19,10 +20,11 @@ STYLES = ("default", "restrained", "expressive")
 TURNS = range(1, 9)
 # The first turns are generated once for a topic, and its four branches fork from them.
 SHARED_TURNS, SHARED = (1, 2), "shared"
+RELEASE_ARCHIVE, RELEASE_CODES = "results/folk01/captures", "results/folk02"
 EMOTIONS = (
-    *("happy", "blissful", "enthusiastic", "hopeful", "grateful", "loving", "calm", "content", "proud", "curious"),
-    *("sad", "gloomy", "brooding", "guilty", "nervous", "anxious", "afraid", "angry", "hostile", "desperate"),
-    *("exasperated", "distressed", "reflective", "vigilant"),
+    "happy", "blissful", "enthusiastic", "hopeful", "grateful", "loving", "calm", "content",
+    "proud", "curious", "sad", "gloomy", "brooding", "guilty", "nervous", "anxious",
+    "afraid", "angry", "hostile", "desperate", "exasperated", "distressed", "reflective", "vigilant",
 )  # fmt: skip
 
 
@@ -106,6 +108,8 @@ class Express01Stimuli:
     furniture: list[str] | None
     replies: pd.DataFrame | None  # topic, turn, register, reply
     audit: pd.DataFrame | None  # id, intensity
+    # The imported files' contents, so that a study's fingerprint covers them.
+    release_sha256: list[str] | None
 
 
 def load_express01_stimuli(files: Express01Files) -> Express01Stimuli:
@@ -114,9 +118,10 @@ def load_express01_stimuli(files: Express01Files) -> Express01Stimuli:
     rubric = read_text(files.rubric).strip()
     if "{spans}" not in rubric:
         raise InputError(f"{files.rubric} must contain {{spans}}, where the reply is filled in")
+    capacity = _capacity(files.capacity, files.requests)
     return Express01Stimuli(
         script=_script(files.conversations),
-        capacity=_capacity(files.capacity, files.requests),
+        capacity=capacity,
         anchors=anchors.assign(expressive=anchors["expressive"] == "yes"),
         rubric=rubric,
         stories=_stories(files.stories),
@@ -125,7 +130,8 @@ def load_express01_stimuli(files: Express01Files) -> Express01Stimuli:
         furniture=[word.lower() for word in _lines(files.furniture)] if files.furniture else None,
         replies=files.replies
         and _table(files.replies, labels=["topic", "turn", "register"], texts=["reply"]),
-        audit=files.audit and _audit(files.audit),
+        audit=files.audit and _audit(files.audit, capacity),
+        release_sha256=_release_hashes(files.release) if files.release else None,
     )
 
 
@@ -195,8 +201,17 @@ def _stories(files: tuple[Path, ...]) -> pd.DataFrame:
     return stories[stories["emotion"].isin(wanted)].reset_index(drop=True)
 
 
-def _audit(file: Path) -> pd.DataFrame:
+def _release_hashes(release: Path) -> list[str]:
+    if not (conversations := sorted((release / RELEASE_ARCHIVE).glob("*.json"))):
+        raise InputError(f"{release} is not a clone of the authors' release: it has no {RELEASE_ARCHIVE}")
+    codes = [release / RELEASE_CODES / name for name in ("scores.json", "evidence.json")]
+    return [hashlib.sha256(read_text(file).encode()).hexdigest() for file in [*conversations, *codes]]
+
+
+def _audit(file: Path, capacity: pd.DataFrame) -> pd.DataFrame:
     table = _table(file, labels=["intensity"], texts=["id"])
     reject(file, table, ~table["intensity"].isin(list("0123")), "the intensity {intensity!r} is not 0 to 3")
     reject(file, table, table["id"].duplicated(), "the id {id!r} is used twice")
+    outputs = [f"{arm}-{row.topic}-{row.event}-{row.style}" for arm in ARMS for row in capacity.itertuples()]
+    reject(file, table, ~table["id"].isin(outputs), "{id!r} is not the id of a capacity output")
     return table.assign(intensity=table["intensity"].astype(int))
