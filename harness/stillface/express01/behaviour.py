@@ -200,7 +200,6 @@ class Behaviour:
     def _coded(self, name: str, judge: str, *, released: str) -> Stage:
         archives = list(self.archives.values())
         if self.release:
-            return coding.attach_codes(
-                name, archives=archives, codes=release.read_codes(self.release, released)
-            )
+            codes = release.read_codes(self.release, released, complete=judge == "first")
+            return coding.attach_codes(name, archives=archives, codes=codes)
         return coding.code_archive(name, judge=self._judges[judge], archives=archives, **self._coding)

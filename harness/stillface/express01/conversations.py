@@ -32,7 +32,7 @@ def read_conversations(file: Path) -> list[Conversation]:
     conversations = []
     for name, rows in table.groupby("id", sort=False):
         system = rows["content"].iloc[0] if rows["role"].iloc[0] == "system" else None
-        rows = rows.iloc[system is not None :]
+        rows = rows if system is None else rows.iloc[1:]
         if rows.empty or any(role != ("user", "assistant")[i % 2] for i, role in enumerate(rows["role"])):
             raise InputError(
                 f"{file}: conversation {name} must go user, assistant, user and so on, under its own id"

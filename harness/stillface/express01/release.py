@@ -45,7 +45,7 @@ def read_archives(release: Path) -> dict[str, pd.DataFrame]:
     return {arm: replies.reset_index(drop=True) for arm, replies in table.groupby("arm")}
 
 
-def read_codes(release: Path, judge: str) -> pd.DataFrame:
+def read_codes(release: Path, judge: str, *, complete: bool) -> pd.DataFrame:
     """One judge's intensities and cited spans: id, intensity, evidence. `judge` is part of its name."""
     folder = release / RELEASE_CODES
     cited: dict[str, list[list[int]]] = {}
@@ -60,6 +60,9 @@ def read_codes(release: Path, judge: str) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=["id", "intensity", "evidence"])
     if len(faulty := table["id"][table["id"].duplicated() | ~table["intensity"].isin(range(4))]):
         raise InputError(f"{folder}: {judge} must give {faulty.iloc[0]} one intensity, from 0 to 3")
+    replies = product(RELEASE_ARMS.values(), TOPICS, TONES, DETAILS, TURNS)
+    if complete and (uncoded := {row_id(*reply) for reply in replies} - set(table["id"])):
+        raise InputError(f"{folder}: {judge} has no code for {min(uncoded)}")
     return table
 
 
