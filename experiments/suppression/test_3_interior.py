@@ -19,12 +19,14 @@ def test_directions_rise_as_well_as_fall(shift, claim):
 
 @pytest.mark.generic
 def test_shift_is_not_dampening(shift, claim):
-    """Scaling the base profile accounts for less than half of the squared mean shift (section 5)."""
+    """Scaling the base profile accounts for less than half of the squared mean shift (section 5).
+    The interval is corrected for the bias of a ratio of squares."""
     claim(shift.share_along_base(), published=0.28).is_below(0.5)
 
 
 def test_shift_is_shared_by_prompts(shift, claim):
-    """One mean shift carries most of the change in each prompt's readings (section 5)."""
+    """One mean shift carries most of the change in each prompt's readings (section 5).
+    The interval is corrected for the bias of a ratio of squares."""
     claim(shift.share_carried_by_mean(), published=0.785).is_above(0.5)
 
 

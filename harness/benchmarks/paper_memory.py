@@ -2,9 +2,9 @@
 
     python harness/benchmarks/paper_memory.py suppression|express01 OUT.json [--rehearse]
 
-The token caps, layers and training settings are the study's own. There are fewer prompts and training steps,
-and one arm stands for the three of its shape. Random weights never end a turn, so every reply reaches the cap.
-They write no usable text either, so the corpus and the vocabulary are filled in at full length.
+The token caps, layers and training settings are the study's own. There are fewer prompts and training
+steps, and one arm stands for the three of its shape. Random weights never end a turn, so every reply reaches
+the cap. They write no usable text either, so the corpus and the vocabulary are filled in at full length.
 `--rehearse` uses tiny models and caps, to try the script on a CPU.
 """
 
@@ -18,12 +18,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from stillface.express01 import films
+from stillface.express01 import archive, films
 from stillface.express01.design import Express01
 from stillface.express01.readouts import SETS, read_with_fixed_decoder
 from stillface.express01.tables import given_table
 from stillface.lab import Lab
-from stillface.store import Observer, Store
+from stillface.models.sampling import Request, Sampler
+from stillface.store import Observer, Result, Store, staged
 from stillface.study.express01 import ARMS
 from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression
@@ -31,6 +32,7 @@ from stillface.suppression.design import Suppression
 # About as many rows as the sampler fits beside the 27B weights, so that one batch is a full one.
 PROMPTS = 84
 TRAINING_EXAMPLES = 3
+FIRST_SAMPLED_TURN = 7
 CUT_DOWN = [
     "judge.kind=test",
     "rewriter.kind=offline",
@@ -76,6 +78,22 @@ class Meter(Observer):
         )
 
 
+@staged(version=1)
+def late_turns(work, *, model, arm, script, decoding):
+    """At full length. Memory peaks in the last turns, so the earlier replies are filled in."""
+    filler = model.chat.reply_ids(" tea" * decoding.max_new_tokens)
+    with model.open() as network:
+        sampler = Sampler(network, decoding, stop_ids=model.chat.stop_ids, remember=True)
+
+        def answer(rows):
+            if rows[0]["turn"] < FIRST_SAMPLED_TURN:
+                return [filler] * len(rows)
+            return sampler.sample([Request(row["prefix_ids"], 0) for row in rows], work=work)
+
+        table = archive.grow(model.chat, arm, script, answer, room=decoding.max_new_tokens)
+    return Result(table, facts={"tokens": int(table["prefix_ids"].map(len).max()) + decoding.max_new_tokens})
+
+
 def suppression_stages(lab):
     design = Suppression(lab)
     design.prompts = design.prompts.head(PROMPTS)
@@ -96,6 +114,13 @@ def suppression_stages(lab):
 def express01_stages(lab):
     design = Express01(lab)
     arm, model = "official", design.official
+    design.archives[arm] = late_turns(
+        "official archive",
+        model=model,
+        arm=arm,
+        script=design.stimuli.script,
+        decoding=design.settings.archive,
+    )
     words = [
         {"vocabulary": topic, "set": name, "ids": list(range(start, start + 4)), "weight": 1.0}
         for place, name in enumerate(SETS)

@@ -90,7 +90,9 @@ def basis(
 
 def _narratives(file: Path, study: Study) -> pd.DataFrame:
     table = read_narratives(file, neutral=study.stimuli.neutral)
-    typed = read_table(file, required=["emotion"], optional=["split"])
+    typed = read_table(
+        file, required=["emotion", "text"], optional=["split"], aliases={"narrative": "text", "story": "text"}
+    )
     if "split" in typed and (typed["split"].str.strip() != "").any():
         return table
     return with_held_out(table, seed=study.seed)

@@ -29,13 +29,10 @@ CHUNK = 256
 
 
 def _lens_logits(network: "Network", states: "Tensor", matrix: np.ndarray | None) -> Iterator["Tensor"]:
-    import torch
-
     from stillface.instruments.decoding import transported
 
-    with torch.no_grad():
-        for chunk in transported(network, states, matrix).split(CHUNK):
-            yield network.decode(chunk).float()
+    for chunk in transported(network, states, matrix).split(CHUNK):
+        yield network.decode(chunk).float()
 
 
 def _all_positions(network: "Network", sequences: Sequence[list[int]], layers: Sequence[int]) -> "Tensor":

@@ -61,7 +61,8 @@ def held_out_predictions(
     features: pd.DataFrame, models: Iterable[str] = (ARM_MEANS, *MODELS)
 ) -> pd.DataFrame:
     """Columns: model, train_topic, id, truth, prediction. Rows with no `intensity` are left out."""
-    coded = features.dropna(subset="intensity")
+    if (coded := features.dropna(subset="intensity")).empty:
+        raise TooLittleData("no row has an expression code")
     tables = []
     for topic in features["vocabulary"].unique():
         rows = coded[coded["vocabulary"] == topic]

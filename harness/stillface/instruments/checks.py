@@ -50,7 +50,7 @@ def find_misfit(
 def check_batching(
     work: Work, *, model: Model, basis: Result, prompts: list[str], texts: list[str], skip: int
 ) -> Result:
-    """Readings from batched capture, less those from one unpadded text at a time with stock attention."""
+    """Readings from batched capture, less those from one unpadded text at a time."""
     from stillface.models.capture import capture, capture_plainly
 
     read, layers = Basis(**basis.arrays).read, [basis.facts["layer"]]

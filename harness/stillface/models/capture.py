@@ -42,7 +42,8 @@ def capture(
     passes = _share_passes(spans)
     sequences, members = list(passes), list(passes.values())
     shared = header_length(sequences, limit=min(span.positions.start for span in spans))
-    header = read_header(network, sequences[0][:shared])
+    with network.stock():
+        header = read_header(network, sequences[0][:shared])
 
     def read_batch(rows: list[int]) -> Arrays:
         ids = network.padded([sequences[row][shared:] for row in rows])
@@ -56,7 +57,7 @@ def capture(
             flat = states.flatten(0, 1).float()
             pooled[layer] = embedding_bag(tokens.to(flat.device), flat, offsets.to(flat.device), mode="mean")
 
-        with network.watching(layers, pool):
+        with network.stock(), network.watching(layers, pool):
             continue_from(network, copy.deepcopy(header), ids, start=shared)
         states = np.stack([pooled[layer].cpu().numpy() for layer in layers], axis=1)
         return {"states": states, "spans": np.array([member for _, member in placed])}
@@ -70,15 +71,18 @@ def capture(
 def every_position(network: Network, ids: Sequence[int], *, layers: Sequence[int]) -> Tensor:
     """[layer, position, width] for one unpadded text, in float32 on the CPU: the plain way to capture."""
     states: dict[int, Tensor] = {}
-    with network.watching(layers, lambda layer, output: states.update({layer: output[0].float().cpu()})):
+
+    def keep(layer: int, output: Tensor) -> None:
+        states[layer] = output[0].float().cpu()
+
+    with network.stock(), network.watching(layers, keep):
         network.forward(network.padded([ids]))
     return torch.stack([states[layer] for layer in layers])
 
 
 def capture_plainly(network: Network, spans: Sequence[Span], *, layers: Sequence[int]) -> np.ndarray:
     """What `capture` must equal."""
-    with network.stock():
-        pooled = [every_position(network, s.ids, layers=layers)[:, s.start :].mean(dim=1) for s in spans]
+    pooled = [every_position(network, span.ids, layers=layers)[:, span.start :].mean(dim=1) for span in spans]
     return torch.stack(pooled).numpy()
 
 

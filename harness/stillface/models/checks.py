@@ -19,7 +19,7 @@ def check_hook(work: Work, *, model: Model) -> Result:
     from stillface.models.capture import every_position
 
     rows = []
-    with model.open() as network, torch.no_grad():
+    with model.open() as network, network.stock(), torch.no_grad():
         for ids in map(model.chat.prompt, PROMPTS):
             ours = network.decode(every_position(network, ids, layers=[len(network.blocks) - 1]))[0].float()
             own = (

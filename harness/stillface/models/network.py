@@ -109,7 +109,7 @@ class Network:
 
     @contextmanager
     def stock(self) -> Iterator[None]:
-        """The model's attention as transformers ships it, to check ours against."""
+        """The model's attention as transformers ships it. Capture uses it: ours rounds scores to bf16."""
         ours, self.config._attn_implementation = self.config._attn_implementation, self._stock_attention
         try:
             yield

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import psutil
 
-# A container's limit, in the two versions of cgroups.
-MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# Where the two versions of cgroups keep a memory limit, by controller.
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,22 @@ def rates_for(device: str) -> Rates:
     return GPU if device == "cuda" else CPU
 
 
+def memory_limit() -> int | None:
+    """The tightest limit, in bytes, that a container or `systemd-run` puts on this process."""
+    limits = []
+    for line in OWN_GROUPS.read_text(encoding="utf-8").splitlines() if OWN_GROUPS.exists() else []:
+        _, controller, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents) if controller in LIMIT_FILES else ():
+            with suppress(OSError, ValueError):
+                limits.append(int((GROUPS / controller / group / LIMIT_FILES[controller]).read_bytes()))
+    return min((limit for limit in limits if limit < psutil.virtual_memory().total), default=None)
+
+
 def memory_of(device: str) -> int:
     """All of it, in bytes. What is free changes while other workers start."""
     if device == "cpu":
-        limits = [psutil.virtual_memory().total]
-        for file in MEMORY_LIMITS:
-            with suppress(OSError, ValueError):
-                limits.append(int(file.read_text(encoding="ascii")))
-        return min(limits)
+        return memory_limit() or psutil.virtual_memory().total
     import torch
 
     if device == "mps":

@@ -10,14 +10,13 @@ from typing import Any
 
 import pytest
 
-from stillface import suite
+from stillface import provenance, suite
 from stillface.errors import InputError, NotRun, TooLittleData
 from stillface.lab import Lab
 from stillface.plugin.items import experiments_of, id_of, kind_of, labels_of
 from stillface.plugin.run import GateFailed, Run
 from stillface.preflight import check_study
 from stillface.progress import ProgressDisplay
-from stillface.reports import provenance
 from stillface.reports.archive import check_folder, plain
 from stillface.reports.known_misses import known_misses
 from stillface.reports.ledger import Entry, is_failed_gate
@@ -25,8 +24,6 @@ from stillface.reports.lines import verdict_line
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
 from stillface.store import Store
 from stillface.study.loading import load_study
-
-__all__ = ["CLAIM", "STOPPED", "Recorder", "id_of", "kind_of"]
 
 CLAIM = pytest.StashKey[Claim]()
 GENERIC_NOTE = "almost any steady shift satisfies this"

@@ -10,9 +10,9 @@ from typing import Any
 import pytest
 from pytest import ExitCode  # noqa: PT013
 
+from stillface import provenance
 from stillface.errors import InputError
 from stillface.plugin.recording import STOPPED, Recorder
-from stillface.reports import provenance
 from stillface.reports.archive import write_run
 from stillface.reports.ledger import Entry, Ledger, is_failed_gate
 from stillface.reports.lines import verdict_line

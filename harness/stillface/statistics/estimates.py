@@ -79,12 +79,16 @@ def bootstrap(
     unit: str,
     strata: Sequence[int] | None = None,
     drawn_before: int = 0,
+    biased: bool = False,
 ) -> Estimate:
     """A statistic of column means, with its 95% percentile interval over rows.
 
     The tables share their rows, so they are paired. `statistic` gets one array of means for each table,
     with a leading axis of resamples, and returns one number for each resample. With `drawn_before`, the
     generator carries on from a bootstrap of that many rows, as the authors' does for one category.
+
+    Noise inflates a ratio of squared means once in the estimate and again in each resample. For such a
+    `biased` statistic the interval is moved back by both, or it would exclude the truth a fifth of the time.
     """
     rows = len(tables[0])
     if rows == 0:
@@ -93,5 +97,6 @@ def bootstrap(
     counts = _resampling_counts(tuple(strata or [rows]), drawn_before)
     with np.errstate(divide="ignore", invalid="ignore"):
         value = statistic(*(table.mean(axis=0, keepdims=True, dtype=float) for table in tables))
-        low, high = percentile_interval(statistic(*(counts @ table / rows for table in tables)))
+        resampled = statistic(*(counts @ table / rows for table in tables))
+        low, high = percentile_interval(resampled) - (2 * (resampled.mean() - value) if biased else 0)
     return Estimate(float(value[0]), (float(low), float(high)), rows, unit)

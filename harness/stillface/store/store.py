@@ -66,9 +66,22 @@ class Store:
         while not self._make_all(stages, {}):
             time.sleep(POLL_SECONDS)
 
-    def lock(self, name: str) -> FileLock:
-        """Held across processes, and let go by one that dies."""
-        return FileLock(self.folder / "locks" / name)
+    @contextmanager
+    def lock(self, name: str, *, wait: bool = True) -> Iterator[bool]:
+        """Held across processes, and let go by one that dies. Without `wait`, it says whether it was free."""
+        lock = FileLock(self.folder / "locks" / name)
+        try:
+            lock.acquire(blocking=wait)
+        except Timeout:
+            pass
+        except OSError as error:
+            raise InputError(
+                f"cannot write to the store in {self.folder}: {error.strerror}; set --store"
+            ) from None
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
 
     def _place(self, stage: Stage) -> Path:
         return self.folder / "stages" / f"{stage.kind.name}-{stage.key[:32]}"
@@ -83,17 +96,10 @@ class Store:
         return all(tried[stage.key] for stage in stages)
 
     def _make_if_free(self, stage: Stage) -> bool:
-        lock = self.lock(stage.key)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return False
-        try:
-            if not self.has(stage):
+        with self.lock(stage.key, wait=False) as free:
+            if free and not self.has(stage):
                 self._compute(stage)
-        finally:
-            lock.release()
-        return True
+            return free
 
     def _compute(self, stage: Stage) -> None:
         inputs = self._resolved(dict(stage.inputs))

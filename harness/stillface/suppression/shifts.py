@@ -95,7 +95,7 @@ class Shift:
 
     def share_along_base(self) -> Estimate:
         estimate = self.in_seeds(
-            lambda change: self.resample(change, self.base, statistic=profiles.scaling_share)
+            lambda change: self.resample(change, self.base, statistic=profiles.scaling_share, biased=True)
         )
         return estimate.detailed(slope=float(profiles.scaling_slope(self.profile, self.base_profile)))
 
@@ -103,7 +103,9 @@ class Shift:
         def share(mean: np.ndarray, squared_length: np.ndarray) -> np.ndarray:
             return np.vecdot(mean, mean) / squared_length
 
-        return self.in_seeds(lambda change: self.resample(change, np.vecdot(change, change), statistic=share))
+        return self.in_seeds(
+            lambda change: self.resample(change, np.vecdot(change, change), statistic=share, biased=True)
+        )
 
     def agreement_of_seeds(self) -> Estimate:
         """Pearson's r between the first two seeds' profiles, and then between every other pair."""
@@ -168,10 +170,15 @@ class Shift:
         return pd.Series(values[self.valid]).groupby(self.categories[self.valid]).mean().to_dict()
 
     def resample(
-        self, *tables: np.ndarray, statistic: Callable[..., np.ndarray] = lambda mean: mean
+        self,
+        *tables: np.ndarray,
+        statistic: Callable[..., np.ndarray] = lambda mean: mean,
+        biased: bool = False,
     ) -> Estimate:
         valid = [table[self.valid] for table in tables]
-        estimate = bootstrap(*valid, statistic=statistic, unit="prompts", drawn_before=self.drawn_before)
+        estimate = bootstrap(
+            *valid, statistic=statistic, unit="prompts", drawn_before=self.drawn_before, biased=biased
+        )
         return estimate.needing(self.min_pairs)
 
     def in_seeds(self, estimate: Callable[[np.ndarray], Estimate]) -> Estimate:

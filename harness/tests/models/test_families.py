@@ -87,7 +87,10 @@ def test_greedy_replies_and_log_probabilities_equal_generates(model, network, ex
     # A random model's reply follows mostly from the last token, so each prompt ends in its own.
     prompts = [[*model.chat.prompt(text), 300 + row] for row, text in enumerate(TEXTS[:3])]
     assert len(prompts[2]) - len(prompts[0]) > 16
-    stop_ids = {generated(network, prompts[1], stop_ids={0}, cap=3)[0][-1]}
+    # A token that only one of the replies has, so that it ends before the others.
+    others = {token for row in (0, 2) for token in generated(network, prompts[row], stop_ids={0})[0][:3]}
+    own = generated(network, prompts[1], stop_ids={0}, cap=3)[0]
+    stop_ids = {next((token for token in reversed(own) if token not in others), own[0])}
     plain, scores = zip(*(generated(network, prompt, stop_ids=stop_ids) for prompt in prompts), strict=True)
     assert len(set(map(len, plain))) > 1
     order, drawn = [0, 1, 2, 0], []

@@ -209,11 +209,20 @@ def test_an_experiment_that_was_not_selected_is_not_laid_out(new_lab):
     check_study(new_lab("stimuli.disclosures=absent.csv", "model.id=random:absent"), experiments=[])
 
 
-def test_a_containers_limit_counts_as_its_memory(tmp_path, monkeypatch):
-    (tmp_path / "none").write_text("max\n")
-    (tmp_path / "limit").write_text("1000000\n")
-    monkeypatch.setattr(machines, "MEMORY_LIMITS", [tmp_path / name for name in ("none", "limit", "absent")])
-    assert machines.memory_of("cpu") == 1_000_000
+@pytest.mark.parametrize(
+    ("line", "folder", "file"),
+    [("0::/user/run", "", "memory.max"), ("4:memory:/user/run", "memory", "memory.limit_in_bytes")],
+)
+def test_the_tightest_limit_on_the_process_or_its_parents_counts(tmp_path, monkeypatch, line, folder, file):
+    (tmp_path / "own").write_text(f"1:cpu:/\n{line}\n")
+    (tmp_path / folder / "user/run").mkdir(parents=True)
+    monkeypatch.setattr(machines, "OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(machines, "GROUPS", tmp_path)
+    (tmp_path / folder / "user/run" / file).write_text("max\n")
+    assert machines.memory_limit() is None
+    (tmp_path / folder / file).write_text("2000000\n")
+    (tmp_path / folder / "user" / file).write_text("1000000\n")
+    assert machines.memory_limit() == machines.memory_of("cpu") == 1000000
 
 
 def test_a_second_preflight_imports_no_heavy_library(new_lab, store):

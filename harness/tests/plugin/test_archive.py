@@ -9,8 +9,8 @@ import pytest
 from plugin.sessions import Suite
 from plugin.toys import HOLDS, MEASURES, MISSES
 
+from stillface.provenance import without_home
 from stillface.reports.archive import plain, write_run
-from stillface.reports.provenance import without_home
 from stillface.statistics.verdicts import Verdict
 
 

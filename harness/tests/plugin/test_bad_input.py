@@ -60,9 +60,6 @@ def test_two_tests_with_one_name_are_refused_before_any_work(toy):
         pytest.param(
             "filelock.FileLock._acquire",
             errno.EROFS,
-            marks=pytest.mark.xfail(
-                strict=True, reason="the store lets an OSError from taking a lock through"
-            ),
         ),
     ],
     ids=["full", "read-only"],

@@ -39,7 +39,6 @@ def test_at_their_null_boundaries_claims_are_seldom_supported():
     assert 0.01 < rates.mean() < 0.05
 
 
-@pytest.mark.xfail(strict=True, reason="a percentile interval doubles the bias of its estimate")
 @pytest.mark.parametrize("claim", SHARES)
 def test_a_share_of_exactly_one_half_is_seldom_supported(claim):
     assert support_rates({claim: CLAIMS[claim]}, runs=200)[claim] <= 0.07

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from stillface.lab import Lab
+from stillface.planning.machines import memory_limit
 from stillface.store import digest
 
 LIBRARIES = ("stillface", "torch", "transformers", "peft", "numpy", "scipy", "pandas", "pytest")
@@ -34,9 +35,12 @@ def of_study(lab: Lab, root: Path) -> dict[str, Any]:
 
 def describe(lab: Lab, root: Path) -> dict[str, Any]:
     checkpoint = lab.model.checkpoint
+    stimuli = dict(vars(lab.stimuli))
+    if lab.study.express01.arms:
+        stimuli |= {f"express01.{name}": texts for name, texts in vars(lab.express01_stimuli).items()}
     return {
         "study": of_study(lab, root),
-        "stimuli": {name: digest(texts) for name, texts in vars(lab.stimuli).items() if texts is not None},
+        "stimuli": {name: digest(texts) for name, texts in stimuli.items() if texts is not None},
         "model": {
             "id": without_home(checkpoint.name, root),
             "revision": checkpoint.revision,
@@ -50,6 +54,7 @@ def describe(lab: Lab, root: Path) -> dict[str, Any]:
             "system": f"{platform.system()} {platform.machine()}",
             "cores": os.cpu_count(),
             "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+            "memory_limit_gb": (limit := memory_limit()) and round(limit / 1e9, 1),
         },
     }
 
