@@ -1,10 +1,8 @@
 """Weights and tokenizers from a checkpoint. One set of weights is in memory at a time."""
 
-import ctypes
 import gc
 import logging
 import os
-import platform
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +12,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from stillface.errors import InputError
-from stillface.models import products, random
+from stillface.models import memory, products, random
 from stillface.models.chat import Chat
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.network import Network
@@ -41,6 +39,7 @@ def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | 
 
 def load_network(checkpoint: Checkpoint, settings: ModelSettings, *, device: str) -> Network:
     key = (checkpoint.revision, settings.dtype, settings.quantization, settings.trust_remote_code, device)
+    memory.give_back()
     if key not in _slot:
         evict()
         _slot[key] = Network(_load_weights(checkpoint, settings, device))
@@ -72,7 +71,7 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
     quieten()
     _fetch_no_kernel()
     if device == "cpu":
-        _keep_freed_memory()
+        memory.keep_within_a_stage()
     dtype = getattr(torch, settings.dtype)
     options: dict[str, Any] = {"dtype": dtype, "device_map": "auto" if device == "cuda" else device}
     if checkpoint.config.get("attn_logit_softcapping"):
@@ -141,11 +140,3 @@ def _fetch_no_kernel() -> None:
     overrides = os.environ.get("LOCAL_KERNELS", "")
     if BITSANDBYTES_KERNEL not in overrides:
         os.environ["LOCAL_KERNELS"] = f"{overrides}:{BITSANDBYTES_KERNEL}={os.devnull}".lstrip(":")
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the kernel at once, and faulting them back in slows every pass."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 128 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)

@@ -104,8 +104,9 @@ class Network:
                 hooks.enter_context(self.blocks[layer].register_forward_hook(hook_for(layer)))
             try:
                 yield
-            except _Finished:
-                return
+            except _Finished as finished:
+                # Its frames hold the pass's activations, in a cycle that would wait for the collector.
+                finished.__traceback__ = None
 
     @contextmanager
     def stock(self) -> Iterator[None]:

@@ -128,7 +128,8 @@ def draw_like(
             noise = 0.6 + 0.15 * noise
         elif "embed" not in key:
             noise *= empty.shape[-1] ** -0.5 * (3 if "lm_head" in key else 1)
-        weights[key] = noise.to(dtype)
+        # Loading reserves room for a whole copy on the device, so these must not be there too.
+        weights[key] = noise.to(dtype).cpu()
     return weights
 
 

@@ -87,6 +87,10 @@ class Recorder:
             entries += [*self._run.take_entries(), ("memory", "", provenance.peak_memory_gb())]
         return entries
 
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        # Express01 builds on the suppression fine-tune, so it goes last although its folder sorts first.
+        items.sort(key=lambda item: item.get_closest_marker("express01") is not None)
+
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += [id_of(item) for item in items if kind_of(item) in ("claim", "control")]
 
