@@ -1,14 +1,43 @@
 """The lines that close a run in the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from stillface.reports.ledger import MANIPULATION_FAILED, Ledger, is_miss
+from stillface.reports.ledger import MANIPULATION_FAILED, Ledger, Record, is_miss
+from stillface.reports.lines import number
 from stillface.statistics.verdicts import Verdict
+
+
+def beside_controls(claims: Sequence[Record], beside: Mapping[str, Any]) -> Iterator[str]:
+    """Each paper claim's estimate, and what the same statistic gives where nothing is emotional."""
+
+    def null(figures: Mapping[str, Any] | None) -> str:
+        return "{} [{}, {}]".format(*map(number, (figures["median"], *figures["range"]))) if figures else "-"
+
+    rows = [
+        (
+            claim["id"],
+            number(claim["estimate"]),
+            null(beside[claim["id"]].get("random")),
+            null(beside[claim["id"]].get("shuffled")),
+            number(beside[claim["id"]].get("sham", {}).get("estimate")),
+        )
+        for claim in claims
+        if claim["id"] in beside and claim["verdict"] != Verdict.NOT_RUN
+    ]
+    if rows:
+        rows.insert(
+            0, ("beside the controls", "estimate", "random bases [95%]", "shuffled labels [95%]", "sham")
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
 def summary_lines(ledger: Ledger, *, complete: bool) -> Iterator[str]:
     claims = ledger.final_claims()
+    yield from beside_controls(claims, ledger.report().get("suppression", {}).get("beside", {}))
     # Said again here, since a claim's line may be printed before that of the claim which it presumes.
     if marked := [claim for claim in claims if MANIPULATION_FAILED in claim["notes"]]:
         missed = [c["id"] for c in claims if is_miss(c) and any(c["id"] in m["presumes"] for m in marked)]
