@@ -1,6 +1,6 @@
-"""Processor seconds for both nulls at the size of the paper's study, on Gaussian states.
+"""Seconds for both nulls at the size of the paper's study, on Gaussian states.
 
-OMP_NUM_THREADS=1 python harness/benchmarks/null_bases.py [WIDTH [CANDIDATE_LAYERS [PROMPTS]]]
+python harness/benchmarks/null_bases.py [WIDTH [CANDIDATE_LAYERS [PROMPTS]]]
 """
 
 import sys
@@ -18,9 +18,9 @@ from stillface.suppression.null_stages import read_random, read_shuffled, shuffl
 
 
 def timed(stage: StageKind, **inputs: Any) -> Result:
-    start = time.process_time()
+    start = time.perf_counter()
     result = stage.function(SimpleNamespace(track=iter), **inputs)
-    print(f"{stage.name:<16}{time.process_time() - start:5.1f} s")
+    print(f"{stage.name:<16}{time.perf_counter() - start:5.1f} s")
     return result
 
 
