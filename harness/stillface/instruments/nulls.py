@@ -4,9 +4,7 @@ Every null direction is a weighted sum of the denoised narratives Y. So its leng
 matrix Y Y', and its reading of a vector v from Y v. After those two products, no cost grows with the width.
 """
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -83,9 +81,8 @@ class Shuffles:
         folds = folds_of(self.labels)
         # The recipe classifies states that are not centred.
         products = cloud.gram + (cloud.points @ cloud.mean)[:, None]
-
-        def named_rightly(fold: int) -> np.ndarray:
-            right = np.zeros(len(self.orders))
+        right = np.zeros(len(self.orders))
+        for fold in np.unique(folds[folds >= 0]):
             out, rest = folds == fold, folds != fold
             votes = np.ascontiguousarray(products[:, out] - products[np.ix_(rest, out)].mean(axis=0))
             scales = 1 / self._lengths(cloud, rest)
@@ -96,11 +93,6 @@ class Shuffles:
                 draws = np.arange(len(scores))[:, None]
                 own = scores[draws, self.labels[out], columns[chunk]]
                 right[chunk] += (own >= scores.max(axis=1)[draws, columns[chunk]]).sum(axis=1)
-            return right
-
-        # Sparse products use one core each, and release the interpreter.
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            right = sum(pool.map(named_rightly, np.unique(folds[folds >= 0])), np.zeros(len(self.orders)))
         return right / max(1, int((folds >= 0).sum()))
 
     def reliabilities(self, cloud: Cloud) -> np.ndarray:

@@ -4,12 +4,15 @@ A null's table has a row for each basis and seed: `draw`, `layer`, `seed`, `mean
 emotions' shifts and, in the first seed's rows, a column for each claim about the interior.
 """
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from stillface.errors import TooLittleData
 from stillface.instruments.basis import Narratives, unit
@@ -98,12 +101,17 @@ def shuffle_labels(
     shuffles.orders[0].sort()
     layers = captured.facts["layers"]
     best, chosen, reliability = np.full((3, 1 + draws), -1.0)
-    for layer in work.track(layers):
+
+    def search(layer: int) -> tuple[Cloud, np.ndarray]:
         cloud = _cloud(captured, layer, parts, variance)
-        accuracies = shuffles.accuracies(cloud) if len(layers) > 1 else np.zeros(1 + draws)
-        better = accuracies > best
-        best[better], chosen[better] = accuracies[better], layer
-        reliability[better] = shuffles.only(better).reliabilities(cloud)
+        return cloud, shuffles.accuracies(cloud) if len(layers) > 1 else np.zeros(1 + draws)
+
+    # A layer for each core: most of the work is in sparse products, which use only one.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+        for layer, (cloud, accuracies) in zip(work.track(layers), pool.map(search, layers), strict=True):
+            better = accuracies > best
+            best[better], chosen[better] = accuracies[better], layer
+            reliability[better] = shuffles.only(better).reliabilities(cloud)
     table = pd.DataFrame({"draw": range(1 + draws), "layer": chosen.astype(int), "reliability": reliability})
     return Result(table, {"orders": shuffles.orders}, {"draws": draws})
 
