@@ -43,12 +43,12 @@ def block_off_by_one(patch):
 def attention_to_later_tokens(patch):
     from transformers import AttentionInterface
 
-    from stillface.models.attention import GROUPED, grouped_attention
+    from stillface.models.attention import grouped_attention
 
     def unmasked(module, query, key, value, _mask, **options):
         return grouped_attention(module, query, key, value, None, **options)
 
-    patch.setitem(AttentionInterface._global_mapping, GROUPED, unmasked)
+    patch.setitem(AttentionInterface._global_mapping, "sdpa", unmasked)
 
 
 def pad_read_as_the_last_token(patch):

@@ -87,16 +87,18 @@ DEFINITIONS = {
 }
 
 
-def assert_follows(estimate, define, tables, draws):
+def assert_follows(estimate, define, tables, draws, *, biased=False):
     resampled = [define(*(table[rows] for table in tables)) for rows in draws]
     assert (estimate.value, estimate.n, estimate.doubt) == (approx(define(*tables)), len(tables[0]), None)
-    assert estimate.interval == approx(tuple(np.percentile(resampled, [2.5, 97.5])))
+    bias = np.mean(resampled) - define(*tables) if biased else 0
+    assert estimate.interval == approx(tuple(np.percentile(resampled, [2.5, 97.5]) - 2 * bias))
 
 
-@pytest.mark.parametrize(("estimate", "define"), DEFINITIONS.values(), ids=DEFINITIONS)
-def test_an_estimate_and_its_interval_follow_the_definition_in_each_seed(data, draws, estimate, define):
+@pytest.mark.parametrize("name", DEFINITIONS)
+def test_an_estimate_and_its_interval_follow_the_definition_in_each_seed(data, draws, name):
+    estimate, define = DEFINITIONS[name]
     found = estimate(data.shift, data.instructed)
-    assert_follows(found, define, (data.base, data.first, data.told), draws[0])
+    assert_follows(found, define, (data.base, data.first, data.told), draws[0], biased=name.endswith("share"))
     assert [seed.value for seed in found.replications] == approx([define(data.base, data.second, data.told)])
 
 
