@@ -49,6 +49,7 @@ def attention_to_later_tokens(patch):
         return grouped_attention(module, query, key, value, None, **options)
 
     patch.setitem(AttentionInterface._global_mapping, "sdpa", unmasked)
+    patch.setattr("transformers.models.gemma2.modeling_gemma2.eager_attention_forward", unmasked)
 
 
 def pad_read_as_the_last_token(patch):
