@@ -87,8 +87,8 @@ def bootstrap(
     with a leading axis of resamples, and returns one number for each resample. With `drawn_before`, the
     generator carries on from a bootstrap of that many rows, as the authors' does for one category.
 
-    Noise inflates a ratio of squared means once in the estimate and again in each resample. For such a
-    `biased` statistic the interval is moved back by both, or it would exclude the truth a fifth of the time.
+    Noise inflates a share of squared means once in the estimate and again in each resample. For such a
+    `biased` share the interval is moved back by both, or it would exclude the truth a fifth of the time.
     """
     rows = len(tables[0])
     if rows == 0:
@@ -98,5 +98,6 @@ def bootstrap(
     with np.errstate(divide="ignore", invalid="ignore"):
         value = statistic(*(table.mean(axis=0, keepdims=True, dtype=float) for table in tables))
         resampled = statistic(*(counts @ table / rows for table in tables))
-        low, high = percentile_interval(resampled) - (2 * (resampled.mean() - value) if biased else 0)
+        interval = percentile_interval(resampled)
+        low, high = np.clip(interval - 2 * (resampled.mean() - value), 0, 1) if biased else interval
     return Estimate(float(value[0]), (float(low), float(high)), rows, unit)
