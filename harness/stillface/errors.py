@@ -11,3 +11,8 @@ class NotRun(Exception):
 
 class TooLittleData(Exception):
     """The study ran, and left too little to estimate from. The claims that need it are inconclusive."""
+
+
+def first_line(error: BaseException) -> str:
+    """The part of a library's error that fits in one of ours."""
+    return str(error).strip().partition("\n")[0]

@@ -22,7 +22,7 @@ from stillface.store import Result
 from stillface.study.files import read_table
 from stillface.study.loading import load_study
 from stillface.study.schema import Study
-from stillface.study.stimuli import NEUTRAL, read_narratives
+from stillface.study.stimuli import NARRATIVE_ALIASES, NEUTRAL, read_narratives
 
 FORMAT = 1
 SUMMARY = "basis.json"
@@ -90,9 +90,7 @@ def basis(
 
 def _narratives(file: Path, study: Study) -> pd.DataFrame:
     table = read_narratives(file, neutral=study.stimuli.neutral)
-    typed = read_table(
-        file, required=["emotion", "text"], optional=["split"], aliases={"narrative": "text", "story": "text"}
-    )
+    typed = read_table(file, required=["emotion", "text"], optional=["split"], aliases=NARRATIVE_ALIASES)
     if "split" in typed and (typed["split"].str.strip() != "").any():
         return table
     return with_held_out(table, seed=study.seed)

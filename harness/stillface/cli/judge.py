@@ -25,9 +25,7 @@ def judge(
     """Add `emotionality` and, given `prompt`, `competence` to each row, from 0 to 5."""
     out = out.expanduser()  # The shell leaves the ~ of --out=~/scored.csv alone.
     table = read_table(file, required=["reply"], optional=["prompt"])
-    check_writable(out)
-    if out.exists() and out.samefile(file):
-        raise InputError(f"--out is the input file, {file}; name another")
+    check_writable(out, source=file)
     lab = Lab(load_study(study, overrides=overrides or ()), open_store(store))
     texts = pd.DataFrame({"prompt": table.get("prompt", ""), "reply": table["reply"]})
     asked = {"emotionality": texts, "competence": texts[texts["prompt"].str.strip() != ""]}

@@ -28,9 +28,7 @@ def screen(
     if not (errors := archived.report.get("express01", {}).get("pooled_mae")):
         raise InputError(f"{run} has no screen: none of its Express01 probes was evaluated")
     if out:
-        check_writable(out)
-        if out.exists() and out.samefile(file):
-            raise InputError(f"--out is the input file, {file}; name another")
+        check_writable(out, source=file)
     lab = Lab(archived.study(), open_store(store))
     if lab.fingerprint != archived.report["study"]["sha256"]:
         raise InputError(f"the texts that {run} was made from have changed since; restore them, or run again")

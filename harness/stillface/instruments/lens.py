@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
 from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
 from stillface.store.results import file_hash
@@ -62,9 +62,7 @@ class PublishedLens:
         try:
             return Path(hf_hub_download(f"{owner}/{repository}", name, revision=revision))
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"the hub did not give the lens {address}: {str(error).splitlines()[0]}"
-            ) from None
+            raise InputError(f"the hub did not give the lens {address}: {first_line(error)}") from None
 
 
 @staged(version=1)

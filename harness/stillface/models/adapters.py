@@ -19,7 +19,7 @@ from peft import (
 from safetensors import SafetensorError
 from torch import Tensor
 
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
 from stillface.models import lora
 from stillface.models.network import Network
 from stillface.store import Result
@@ -58,7 +58,7 @@ def read_adapter(source: Result | Path) -> tuple[PeftConfig, dict[str, Tensor]]:
             load_peft_weights(str(source), device="cpu"),
         )
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise InputError(f"cannot read the adapter {source}: {str(error).splitlines()[0]}") from None
+        raise InputError(f"cannot read the adapter {source}: {first_line(error)}") from None
     if config.is_prompt_learning:
         raise InputError(f"{source} adds virtual tokens, so its positions are not comparable with the base's")
     return config, weights
@@ -78,7 +78,7 @@ def attached(
     try:
         adapted = get_peft_model(network.model, _retargeted(network, config, weights or {}))
     except ValueError as error:
-        raise InputError(f"the adapter does not fit this model: {str(error).splitlines()[0]}") from None
+        raise InputError(f"the adapter does not fit this model: {first_line(error)}") from None
     try:
         if weights is not None:
             set_weights(adapted, weights)

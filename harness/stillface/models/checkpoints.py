@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
 from stillface.models import random
 from stillface.store import Result, Store, Work, digest, staged
 from stillface.store.results import file_hash
 from stillface.study.files import read_json
+from stillface.study.loading import ADAPTER_CONFIG
 
 # All that a model needs besides its weights.
 SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
 WEIGHT_FILES = ("*.safetensors", "*.bin")
-ADAPTER_CONFIG = "adapter_config.json"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _from_hub(name: str, revision: str | None) -> Checkpoint:
             ignore_patterns=["*/*"],
         )
     except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise InputError(f"model {name!r} is not a folder, and the hub did not give it ({cause})") from None
     return Checkpoint(repository, Path(folder), Path(folder).name, on_hub=True)
 

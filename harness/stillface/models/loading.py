@@ -11,7 +11,7 @@ import transformers
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
 from stillface.models import memory, products, random
 from stillface.models.chat import Chat
 from stillface.models.checkpoints import Checkpoint
@@ -125,7 +125,7 @@ def _unloadable(checkpoint: Checkpoint, error: Exception) -> InputError:
         return InputError(
             f"{checkpoint.name} runs its own code; if you trust it, set model.trust_remote_code"
         )
-    return InputError(f"cannot load {checkpoint.name}: {str(error).strip().splitlines()[0]}")
+    return InputError(f"cannot load {checkpoint.name}: {first_line(error)}")
 
 
 def quieten() -> None:

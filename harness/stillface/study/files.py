@@ -107,12 +107,14 @@ def read_records(file: Path) -> pd.DataFrame:
     return _records(file, ["text"], lambda _: True)
 
 
-def check_writable(file: Path) -> None:
+def check_writable(file: Path, *, source: Path) -> None:
     """Found out before the work, not after it."""
     if file.suffix.lower() not in TABLE_SUFFIXES:
         raise InputError(f"cannot write {file}: its name must end in one of {', '.join(TABLE_SUFFIXES)}")
     if file.is_dir() or not os.access(file.parent, os.W_OK):
         raise InputError(f"cannot write {file}: it is a folder, or its folder is missing or read-only")
+    if file.exists() and file.samefile(source):
+        raise InputError(f"--out is the input file, {source}; name another")
 
 
 def write_table(file: Path, table: pd.DataFrame) -> None:

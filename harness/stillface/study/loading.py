@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from stillface import suite
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
 from stillface.study import release
 from stillface.study.files import read_json, read_text
 from stillface.study.schema import Study
@@ -87,7 +87,7 @@ def _hub_config(adapter: str) -> Path | None:
     except errors.RemoteEntryNotFoundError:
         return None
     except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise InputError(f"{adapter!r} is not a folder, and the hub gave no such adapter ({cause})") from None
 
 

@@ -24,6 +24,7 @@ from stillface.study.files import (
 from stillface.study.schema import StimulusFiles
 
 NEUTRAL = "neutral"
+NARRATIVE_ALIASES = {"narrative": "text", "story": "text"}
 HELD_OUT = ("holdout", "hold_out", "held_out", "heldout", "test", "unseen")
 SEVERITY_COLUMNS = ["template", "emotion", "sign", "wording", "level", "text"]
 # A table of readings has these columns beside one for each emotion.
@@ -176,9 +177,7 @@ def _disclosure_rows(file: Path) -> pd.DataFrame:
 
 
 def _narrative_rows(file: Path) -> pd.DataFrame:
-    table = _read_texts(
-        file, required=["emotion", "text"], optional=["split"], aliases={"narrative": "text", "story": "text"}
-    )
+    table = _read_texts(file, required=["emotion", "text"], optional=["split"], aliases=NARRATIVE_ALIASES)
     table["emotion"] = [emotion_name(name) for name in table["emotion"]]
     reject(file, table, table["emotion"] == "", "the emotion is empty")
     reject(file, table, table["text"].duplicated(), "this text is already in an earlier row")
