@@ -10,9 +10,13 @@ from typing import Any
 
 import psutil
 
+from stillface.express01.behaviour import Behaviour
 from stillface.lab import Lab
+from stillface.models.handles import Model
 from stillface.planning.machines import memory_limit
-from stillface.store import digest
+from stillface.seal.contents import promised
+from stillface.seal.settings import stimulus_hashes
+from stillface.seal.status import preregistration
 
 LIBRARIES = ("stillface", "torch", "transformers", "peft", "numpy", "scipy", "pandas", "pytest")
 
@@ -34,13 +38,14 @@ def of_study(lab: Lab, root: Path) -> dict[str, Any]:
 
 
 def describe(lab: Lab, root: Path) -> dict[str, Any]:
-    checkpoint = lab.model.checkpoint
-    stimuli = dict(vars(lab.stimuli))
-    if lab.study.express01.arms:
-        stimuli |= {f"express01.{name}": texts for name, texts in vars(lab.express01_stimuli).items()}
+    """A ledger's `about`. It is asked for after preflight, which finds the models that the run needs."""
+    model = _model_in_use(lab)
+    checkpoint = model.checkpoint
     return {
+        "prereg": preregistration(lab, root),
+        "promised": promised(root),
         "study": of_study(lab, root),
-        "stimuli": {name: digest(texts) for name, texts in stimuli.items() if texts is not None},
+        "stimuli": stimulus_hashes(lab),
         "model": {
             "id": without_home(checkpoint.name, root),
             "revision": checkpoint.revision,
@@ -50,13 +55,21 @@ def describe(lab: Lab, root: Path) -> dict[str, Any]:
         "rewriter": dict(lab.rewriter.identity),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
         "hardware": {
-            "device": lab.model.device,
+            "device": model.device,
             "system": f"{platform.system()} {platform.machine()}",
             "cores": os.cpu_count(),
             "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
             "memory_limit_gb": (limit := memory_limit()) and round(limit / 1e9, 1),
         },
     }
+
+
+def _model_in_use(lab: Lab) -> Model:
+    """Express01 alone, on arms that are checkpoints of their own, never needs the base model."""
+    arms = lab.study.express01.arms
+    if "model" not in vars(lab) and arms and all(arm.id for _, arm in arms):
+        return Behaviour(lab).official
+    return lab.model
 
 
 def peak_memory_gb() -> float:

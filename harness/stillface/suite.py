@@ -8,6 +8,8 @@ from pathlib import Path
 from stillface.errors import InputError
 
 PARTS = ("conftest.py", "pytest.ini", "experiments", "fixtures")
+# What `stillface freeze` writes.
+LOCK, PREREGISTRATIONS = "experiments/prereg.lock", "experiments/preregistrations"
 
 
 def locate(near: Path | None = None) -> Path:
@@ -40,4 +42,5 @@ def copy_to(folder: Path) -> None:
 def _files(root: Path) -> list[Path]:
     """The seal stays behind: the copy is its owner's to seal."""
     found = [file for part in PARTS for file in (root / part, *(root / part).rglob("*")) if file.is_file()]
-    return [file.relative_to(root) for file in found if file.suffix not in (".pyc", ".lock")]
+    files = [file.relative_to(root) for file in found if file.suffix not in (".pyc", ".lock")]
+    return [file for file in files if not file.is_relative_to(PREREGISTRATIONS)]

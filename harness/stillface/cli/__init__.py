@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stillface.cli import basis, judge, plan, screen, suite
+from stillface.cli import basis, compare, freeze, judge, plan, screen, suite
 from stillface.errors import InputError
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (suite.init, plan.plan, basis.basis, judge.judge, screen.screen):
+for command in (suite.init, plan.plan, freeze.freeze, basis.basis, judge.judge, screen.screen, compare.compare):
     app.command()(command)
 
 

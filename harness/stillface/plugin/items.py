@@ -7,9 +7,7 @@ from typing import Any
 import pytest
 
 from stillface.planning.designs import EXPERIMENTS
-
-# The first of these markers that a test carries gives its kind.
-KINDS = {"exploratory": "exploratory", "gate": "gate", "control": "control", "prereg": "claim"}
+from stillface.seal.source import KINDS
 
 
 def kind_of(item: pytest.Item) -> str | None:

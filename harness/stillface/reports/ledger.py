@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 from stillface.reports.lines import MISSES, verdict_line
+from stillface.reports.seal import fate_of, settled, unreached
 from stillface.statistics.verdicts import Verdict
 
 # A kind, a name and a value. Entries ride on test reports, so they reach the controller from any worker.
@@ -81,8 +82,11 @@ class Ledger:
         return any(is_miss(claim) and not claim["known_miss"] for claim in counted)
 
     def noted(self, name: str, *, final: bool = False) -> Record:
-        """A claim, marked if those that it presumes missed or, once the run is `final`, did not run."""
+        """A claim, marked if it is not as it was sealed, and if those that it presumes missed or, once the
+        run is `final`, did not run."""
         claim = self.claims[name]
+        if fate := fate_of(claim, self.about.get("prereg", {})):
+            claim = {**claim, "notes": [*claim["notes"], f"{fate} after the seal"]}
         verdicts = {self.claims.get(other, {}).get("verdict", Verdict.NOT_RUN) for other in claim["presumes"]}
         if claim["verdict"] != Verdict.NOT_RUN:
             if verdicts & set(MISSES):
@@ -100,7 +104,7 @@ class Ledger:
         return [self.noted(name, final=True) for name in sorted(self.claims, key=place)]
 
     def report(self) -> dict[str, Any]:
-        report = {
+        report: dict[str, Any] = {
             "valid": not self.problems,
             "problems": self.problems,
             "peak_memory_gb": round(self.peak_memory_gb, 2),
@@ -108,6 +112,9 @@ class Ledger:
             "claims": self.final_claims(),
             **self.about,
         }
+        report["prereg"] = settled(report["prereg"], list(self.claims.values()))
+        if (promised := report.pop("promised", None)) is not None:
+            report["unreached"] = unreached(promised, [*self.claims, *report.get("deselected", [])])
         # Sorted, so that a section precedes its parts whichever worker reported first.
         for name, value in sorted(self.figures.items()):
             *path, last = name.split(".")

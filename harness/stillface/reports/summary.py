@@ -6,6 +6,7 @@ from typing import Any
 
 from stillface.reports.ledger import MANIPULATION_FAILED, Ledger, Record, is_miss
 from stillface.reports.lines import number
+from stillface.reports.seal import seal_lines
 from stillface.statistics.verdicts import Verdict
 
 
@@ -36,8 +37,9 @@ def beside_controls(claims: Sequence[Record], beside: Mapping[str, Any]) -> Iter
 
 
 def summary_lines(ledger: Ledger, *, complete: bool) -> Iterator[str]:
-    claims = ledger.final_claims()
-    yield from beside_controls(claims, ledger.report().get("suppression", {}).get("beside", {}))
+    claims, report = ledger.final_claims(), ledger.report()
+    yield from beside_controls(claims, report.get("suppression", {}).get("beside", {}))
+    yield from seal_lines(report)
     # Said again here, since a claim's line may be printed before that of the claim which it presumes.
     if marked := [claim for claim in claims if MANIPULATION_FAILED in claim["notes"]]:
         missed = [c["id"] for c in claims if is_miss(c) and any(c["id"] in m["presumes"] for m in marked)]

@@ -1,0 +1,1 @@
+"""The seal: what a study promised before its data, and how a run differs from that."""

@@ -1,0 +1,114 @@
+"""How what would be sealed now differs from a seal, in plain sentences."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stillface.seal.lock import Contents, SealedTest
+
+ADDED, CHANGED, REMOVED = "added", "changed", "removed"
+NOUNS = {"exploratory": "exploratory test"}
+
+
+@dataclass(frozen=True)
+class Differences:
+    sentences: list[str]
+    # What became of each claim that is not as it was sealed, by its id.
+    claims: dict[str, str]
+
+
+def compare(sealed: Contents, now: Contents) -> Differences:
+    files = _changes(*({path: file.sha256 for path, file in side.files.items()} for side in (sealed, now)))
+    # Hashes of files decide. A later version may word a rule otherwise, and that is no deviation.
+    tests = _changed_tests(sealed, now, files) if files else {}
+    sentences: list[str] = []
+    claims: dict[str, str] = {}
+    for key, change in tests.items():
+        old, new = sealed.tests.get(key), now.tests.get(key)
+        sentences.append(_of_test(key, change, old, new))
+        for name, fate in _fates(key, old, new).items():
+            # An id that leaves one file and enters another has moved.
+            claims[name] = CHANGED if name in claims else fate
+    sentences += _of_settings(sealed.settings, now.settings)
+    for name, change in _changes(sealed.stimuli, now.stimuli).items():
+        sentences.append(f"The stimuli “{name}” were {change}.")
+    sentences += [_of_file(path, change, sealed, now) for path, change in files.items()]
+    if analysis := _changes(sealed.analysis, now.analysis):
+        sentences.append(f"The library's analysis code was changed: {', '.join(analysis)}.")
+    return Differences(sentences, claims)
+
+
+def name_of(key: str) -> str:
+    return key.rpartition("::")[2].removeprefix("test_")
+
+
+def shown(value: Any) -> str:
+    return "not set" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
+    # As text, since a layer of 1 is a block and one of 1.0 is the whole depth.
+    return {
+        name: ADDED if name not in old else REMOVED if name not in new else CHANGED
+        for name in {**old, **new}
+        if name not in old or name not in new or shown(old[name]) != shown(new[name])
+    }
+
+
+def _changed_tests(sealed: Contents, now: Contents, files: Mapping[str, str]) -> dict[str, str]:
+    changes = _changes(*({key: test.sha256 for key, test in side.tests.items()} for side in (sealed, now)))
+    for key in [key for key, test in sealed.tests.items() if test.sha256 is None]:
+        # A test that is made by code goes the way of its file.
+        changes.pop(key, None)
+        if change := files.get(key.partition("::")[0]):
+            changes[key] = change
+    return changes
+
+
+def _fates(key: str, old: SealedTest | None, new: SealedTest | None) -> dict[str, str]:
+    before = list(old.claims) if old else []
+    after = (list(new.claims) or before or [name_of(key)]) if new else []
+    if old and old.sha256 is None:
+        after = before
+    return {
+        name: ADDED if name not in before else REMOVED if name not in after else CHANGED
+        for name in (*before, *after)
+    }
+
+
+def _of_test(key: str, change: str, old: SealedTest | None, new: SealedTest | None) -> str:
+    kinds = (kind for test in (old, new) if test for kind in test.claims.values())
+    kind = next(kinds, "claim")
+    opening = f"The {NOUNS.get(kind, kind)} {name_of(key)} ({key.partition('::')[0]}) was {change}"
+    if not (old and new):
+        return f"{opening}."
+    details = [
+        _swap("rule", old.rules, new.rules),
+        _swap("hypothesis", [old.hypothesis], [new.hypothesis]),
+        _swap("marker", old.markers, new.markers),
+    ]
+    other = "its text, or a helper, constant or fixture that it uses"
+    return f"{opening}: {'; '.join(filter(None, details)) or other}."
+
+
+def _swap(noun: str, old: list[str], new: list[str]) -> str | None:
+    lost, gained = (
+        " and ".join(f"“{text}”" for text in one if text not in other)
+        for one, other in ((old, new), (new, old))
+    )
+    if lost and gained:
+        return f"the {noun} {lost} became {gained}"
+    return f"it {'lost' if lost else 'gained'} the {noun} {lost or gained}" if lost or gained else None
+
+
+def _of_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for name in _changes(old, new):
+        yield f"The setting {name} was {shown(old.get(name))} and is now {shown(new.get(name))}."
+
+
+def _of_file(path: str, change: str, sealed: Contents, now: Contents) -> str:
+    if change != CHANGED:
+        return f"The file {path} was {change}."
+    names = _changes(sealed.files[path].definitions, now.files[path].definitions)
+    return f"The file {path} was changed" + (f": {', '.join(names)}." if names else ".")

@@ -1,0 +1,75 @@
+"""A study as it is sealed: each setting that can change a result, with contents in the place of paths."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stillface.errors import InputError
+from stillface.lab import Lab
+from stillface.models import random
+from stillface.models.checkpoints import find_checkpoint
+from stillface.seal.files import content, sha256
+from stillface.store import Store, digest
+from stillface.store.results import file_hash
+from stillface.study.judging import DECISIVE
+from stillface.study.loading import MODEL_FIELDS
+
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def stimulus_hashes(lab: Lab) -> dict[str, str]:
+    """Of the texts as they are read, so neither a file's place nor its format is any part of them."""
+    stimuli = dict(vars(lab.stimuli))
+    if lab.study.express01.arms:
+        stimuli |= {f"express01.{name}": texts for name, texts in vars(lab.express01_stimuli).items()}
+    return {name: digest(texts) for name, texts in stimuli.items() if texts is not None}
+
+
+def settings_of(lab: Lab, *, strict: bool) -> dict[str, Any]:
+    """By their dotted names. A model or file that cannot be found raises `InputError` only if `strict`."""
+    unsealed: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
+    settings = dict(_flat(lab.study.model_dump(mode="json", exclude=unsealed, context=DECISIVE)))
+    for name, value in settings.items():
+        table, _, last = name.rpartition(".")
+        revision = settings.get(f"{table}.revision")
+        try:
+            if last == "file":
+                settings[name] = f"sha256:{_hash_of(Path(value))}"
+            elif last in MODEL_FIELDS and isinstance(value, list):
+                settings[name] = [_exactly(model, None, lab.store) for model in value]
+            elif last in MODEL_FIELDS:
+                settings[name] = _exactly(value, revision, lab.store)
+        except InputError:
+            if strict:
+                raise
+            settings[name] = "something that cannot be found"
+    return settings
+
+
+def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A field that is not set is left out, so a later version may add optional ones."""
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
+
+
+def _exactly(model: str, revision: str | None, store: Store) -> str:
+    """A name that fixes the weights. A hub id with no commit, or a folder, may hold others tomorrow."""
+    is_pinned = COMMIT.fullmatch(model.partition("@")[2] or revision or "") and not Path(model).is_dir()
+    if is_pinned or model.startswith(random.PREFIX):
+        return model
+    found = find_checkpoint(model, store, revision=revision)
+    return f"{found.name}@{found.revision}" if found.on_hub else f"sha256:{found.revision}"
+
+
+def _hash_of(path: Path) -> str:
+    """A basis or a lens, with the metadata that gives a basis its layer and its emotions."""
+    folder = path.parent if path.name in ("basis.json", "paper.safetensors") else path
+    file = folder / "paper.safetensors" if folder.is_dir() else path
+    if not file.is_file():
+        raise InputError(f"there is no {file}")
+    metadata = folder.glob("basis.json") if folder.is_dir() else file.parent.glob("meta*.json")
+    return digest([file_hash(file), *(sha256(content(one)) for one in sorted(metadata))])
