@@ -173,8 +173,8 @@ def _inner_changes(
             # The headline repeats the first part and the first seed.
             changes += [change.inside(name) for change in found if place or change not in said]
         else:
-            verdicts = (side[name].verdict if name in side else "absent" for side in (before, after))
-            changes.append(Change("verdict", *verdicts).inside(name))
+            old, new = (side[name].verdict if name in side else "absent" for side in (before, after))
+            changes.append(Change("verdict", old, new).inside(name))
     return changes
 
 

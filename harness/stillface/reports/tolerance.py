@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stillface.errors import InputError
 
-# Together, about ten times what other instruction sets do to the tiny study (docs/compare.md).
+# A tenth of these covers what other instruction sets do to the tiny study (docs/compare.md).
 RELATIVE = 1e-3
 ABSOLUTE = 1e-5
 # Among fewer items than this, one is too large a share to overlook.
