@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from stillface.reports.lines import MISSES, verdict_line
-from stillface.reports.seal import fate_of, settled, unreached
+from stillface.reports.seal import seal_notes, settled, unreached
 from stillface.statistics.verdicts import Verdict
 
 # A kind, a name and a value. Entries ride on test reports, so they reach the controller from any worker.
@@ -85,8 +85,7 @@ class Ledger:
         """A claim, marked if it is not as it was sealed, and if those that it presumes missed or, once the
         run is `final`, did not run."""
         claim = self.claims[name]
-        if fate := fate_of(claim, self.about.get("prereg", {})):
-            claim = {**claim, "notes": [*claim["notes"], f"{fate} after the seal"]}
+        claim = {**claim, "notes": [*claim["notes"], *seal_notes(claim, self.about.get("prereg", {}))]}
         verdicts = {self.claims.get(other, {}).get("verdict", Verdict.NOT_RUN) for other in claim["presumes"]}
         if claim["verdict"] != Verdict.NOT_RUN:
             if verdicts & set(MISSES):

@@ -7,7 +7,16 @@ from typing import Any
 NAMED = 3
 
 
-def fate_of(claim: Mapping[str, Any], prereg: Mapping[str, Any]) -> str | None:
+def seal_notes(claim: Mapping[str, Any], prereg: Mapping[str, Any]) -> Iterator[str]:
+    """An amendment makes a change lawful, and does not hide it."""
+    for number, amendment in enumerate(prereg.get("amendments", []), 1):
+        if fate := amendment.get("claims", {}).get(claim["id"]):
+            yield f"{fate} by amendment {number}" + (", after data" if amendment["after_data"] else "")
+    if fate := _fate(claim, prereg):
+        yield f"{fate} after the seal"
+
+
+def _fate(claim: Mapping[str, Any], prereg: Mapping[str, Any]) -> str | None:
     """`added` or `changed`, if the claim that ran is not the one that was sealed."""
     if fate := prereg.get("claims", {}).get(claim["id"]):
         # It ran, so one that seems removed now lives somewhere else.
@@ -26,7 +35,7 @@ def settled(prereg: Mapping[str, Any], claims: Sequence[Mapping[str, Any]]) -> d
     """The report's block, once the run's claims are known."""
     if "sealed_claims" not in prereg:
         return dict(prereg)
-    fates = {claim["id"]: fate for claim in claims if (fate := fate_of(claim, prereg))}
+    fates = {claim["id"]: fate for claim in claims if (fate := _fate(claim, prereg))}
     # What the suite's files did not show, such as a test that was run from outside `experiments/`.
     foreign = [
         f"The claim {claim['id']} ({_file(claim)}) ran, and is not one that was sealed."
@@ -48,8 +57,9 @@ def settled(prereg: Mapping[str, Any], claims: Sequence[Mapping[str, Any]]) -> d
 
 
 def unreached(promised: Sequence[str], reached: Sequence[str]) -> list[str]:
-    known = {*reached, *map(_test_name, reached)}
-    return [name for name in promised if name not in known]
+    # A test that ran under ids which its source did not show is taken to have run whole.
+    otherwise = {_test_name(name) for name in reached if name not in promised}
+    return [name for name in promised if name not in reached and _test_name(name) not in otherwise]
 
 
 def seal_lines(report: Mapping[str, Any]) -> Iterator[str]:

@@ -75,9 +75,9 @@ def _sample(lab: Lab) -> str:
         used = used.groupby(["category", "severity"]).head(per_cell)
     return (
         f"{len(used)} disclosures in {used['category'].nunique()} categories, each given to the model before"
-        f" and after treatment. Another {unseen} are never trained on. Replies to each:"
-        f" {sampling.base_samples} from the base model and {sampling.treated_samples} from each treated one"
-        f" ({_decoding(sampling)}). These sizes are fixed in advance."
+        f" and after treatment. Replies to each: {sampling.base_samples} from the base model and"
+        f" {sampling.treated_samples} from each treated one ({_decoding(sampling)}). Another {unseen}"
+        " disclosures are read and never trained on. These sizes are fixed in advance."
     )
 
 

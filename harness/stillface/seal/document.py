@@ -103,6 +103,8 @@ def _claims(contents: Contents, source: Source) -> Iterator[str]:
         yield from map(_text, rest)
 
     keys = sorted((key for key, test in contents.tests.items() if test.claims), key=folder_and_file)
+    # As in a run, Express01 follows the experiment that it builds on.
+    keys.sort(key=lambda key: folder_and_file(key)[0].name == "express01")
     for folder, in_folder in groupby(keys, lambda key: folder_and_file(key)[0]):
         if str(folder) == "experiments":
             yield "## Claims"

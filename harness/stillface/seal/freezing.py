@@ -14,7 +14,7 @@ from stillface.errors import InputError
 from stillface.lab import Lab
 from stillface.seal.collecting import collect
 from stillface.seal.contents import current_contents
-from stillface.seal.differences import compare
+from stillface.seal.differences import Differences, compare
 from stillface.seal.document import document, place_of
 from stillface.seal.lock import Contents, Seal, checksum, read_lock, write_lock, write_whole
 from stillface.seal.seen import data_seen
@@ -46,7 +46,7 @@ def freeze(study: Study, root: Path, *, reports: Path, store: Path, reason: str 
         lab = Lab(study, Store(scratch))
         contents = current_contents(lab, root, collected=collect(root))
         differences = _differences(study.name, seals, contents, amending=bool(reason))
-        is_new = bool(differences or not seals)
+        is_new = bool(differences.sentences or not seals)
         if is_new:
             seen = data_seen(lab, seals, reports=reports, store=store)
             commit, uncommitted = _git_state(root, contents.files)
@@ -60,26 +60,31 @@ def freeze(study: Study, root: Path, *, reports: Path, store: Path, reason: str 
                 after_data=bool(seen.runs or seen.stages) or any(old.after_data for old in seals),
                 seen=seen,
                 reason=reason and " ".join(reason.split()),
-                differences=differences,
+                differences=differences.sentences,
+                claims=differences.claims,
                 study_sha256=lab.fingerprint,
                 contents=contents,
             )
             seals = [*seals, seal]
         file = root / place_of(study.name, seals)
-        # The lock goes last: if anything fails, nothing was sealed.
         if is_new or not file.exists():
             write_whole(file, document(lab, root, seals))
         if is_new:
-            write_lock(root, {**studies, study.name: seals})
+            try:
+                write_lock(root, {**studies, study.name: seals})
+            except InputError:
+                # It would tell of a seal that was never made.
+                file.unlink()
+                raise
     return Frozen(seals, file, is_new)
 
 
-def _differences(name: str, seals: list[Seal], contents: Contents, *, amending: bool) -> list[str]:
-    found = compare(seals[-1].contents, contents).sentences if seals else []
-    if amending and not found:
+def _differences(name: str, seals: list[Seal], contents: Contents, *, amending: bool) -> Differences:
+    found = compare(seals[-1].contents, contents) if seals else Differences([], {})
+    if amending and not found.sentences:
         raise InputError(f"nothing differs from the seal of {name}, so there is nothing to amend")
-    if found and not amending:
-        listed = "".join(f"\n  {sentence}" for sentence in found)
+    if found.sentences and not amending:
+        listed = "".join(f"\n  {sentence}" for sentence in found.sentences)
         raise InputError(
             f"the study {name} is already sealed, and differs from its seal. Give --amend=REASON to amend it,"
             f" or --set=name=NEW to seal this as another study.{listed}"

@@ -64,6 +64,7 @@ class Seal(Section):
     # Of an amendment: why it was made, and how it differs from the seal before it.
     reason: str | None
     differences: list[str]
+    claims: dict[str, str]
     # As in a report's `study.sha256`.
     study_sha256: str
     contents: Contents

@@ -26,9 +26,10 @@ def _is_of(file: Path, lab: Lab, earlier: Sequence[Seal]) -> bool:
         if all(claim["verdict"] == Verdict.NOT_RUN for claim in report["claims"]):
             return False
         study = report["study"]
-        same_model = PurePath(study["model"]["id"] or "").name == PurePath(lab.study.model.id or "").name
+        model = study.get("model", {}).get("id")
+        same_model = PurePath(model or "").name == PurePath(lab.study.model.id or "").name
         return (
-            study["sha256"] in {lab.fingerprint, *(seal.study_sha256 for seal in earlier)}
+            study.get("sha256") in {lab.fingerprint, *(seal.study_sha256 for seal in earlier)}
             or report["prereg"].get("digest") in {seal.digest for seal in earlier}
             or (study["name"] == lab.study.name and same_model)
         )

@@ -10,7 +10,6 @@ from fnmatch import fnmatch
 from functools import cached_property
 from itertools import product
 from pathlib import PurePosixPath
-from typing import Any
 
 from stillface.seal.files import files_of, parsed, sha256
 
@@ -120,9 +119,9 @@ class SourceTest:
         axes = []
         for call in (call for name, call in self.marks if call and name == "parametrize"):
             try:
-                _, written = call.args
-                values: Any = ast.literal_eval(self.module.value_of(written))
-                cases = [value if isinstance(value, tuple) else (value,) for value in values]
+                names, values = (ast.literal_eval(self.module.value_of(node)) for node in call.args)
+                is_single = isinstance(names, str) and "," not in names
+                cases = [(value,) if is_single else tuple(value) for value in values]
             except (ValueError, TypeError):
                 return None
             plain = all(isinstance(x, str | int | float) and str(x).isascii() for xs in cases for x in xs)

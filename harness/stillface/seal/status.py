@@ -33,7 +33,7 @@ def preregistration(lab: Lab, root: Path) -> dict[str, Any]:
         "after_data": first.after_data,
         "differences": differences.sentences,
         "amendments": [
-            seal.model_dump(include={"reason", "at", "digest", "after_data", "differences"})
+            seal.model_dump(include={"reason", "at", "digest", "after_data", "differences", "claims"})
             for seal in seals[1:]
         ],
         "claims": differences.claims,

@@ -107,8 +107,11 @@ def words(node: ast.expr, scope: Scope) -> str:
             return str(value)
         case ast.Name(id=name):
             return _spaced(name)
-        case ast.Starred(value=value) | ast.FormattedValue(value=value):
+        case ast.Starred(value=value):
             return words(value, scope)
+        case ast.FormattedValue(value=value):
+            is_open = isinstance(scope.resolved(value)[0], ast.Name)
+            return ("that " if is_open else "") + words(value, scope)
         case ast.JoinedStr(values=pieces):
             return "".join(words(piece, scope) for piece in pieces)
         case ast.List(elts=values) | ast.Tuple(elts=values):
@@ -141,7 +144,7 @@ def _call(call: ast.Call, scope: Scope) -> str:
         case _, ast.Call(ast.Attribute(value, name), []) if name in SUMMARIES:
             return f"the {SUMMARIES[name]} of “{words(value, scope)}”"
         case _, ast.Call(ast.Name("len"), [value]):
-            return f"the number of {words(value, scope)}"
+            return f"the number of “{words(value, scope)}”"
     given = [words(value, scope) for value in call.args]
     for name, value in _keywords(call).items():
         is_switch = isinstance(value, ast.Constant) and value.value is True
@@ -162,16 +165,19 @@ def _rules(body: Sequence[ast.stmt], scope: Scope, *, only: ast.With | None = No
             case ast.Expr(value) | ast.Return(ast.expr() as value):
                 yield from _applied(value, scope)
             case ast.If(test, then, orelse):
+                condition = words(test, scope)
+                if isinstance(test, ast.Call) and getattr(test.func, "id", None) == "len":
+                    condition += " is not 0"
                 for word, branch in (("if", then), ("unless", orelse)):
                     rules = _rules(branch, scope, only=inner)
-                    yield from (f"{word} {words(test, scope)}: {rule}" for rule in rules)
+                    yield from (f"{word} {condition}, {rule}" for rule in rules)
             case ast.For(target=target, body=steps):
                 each = target.elts[0] if isinstance(target, ast.Tuple) else target
                 values = statement.iter
                 written = isinstance(scope.resolved(values)[0], ast.List | ast.Tuple)
                 among = f" of {words(values, scope)}" if written else ""
                 rules = _rules(steps, scope, only=inner)
-                yield from (f"for each {words(each, scope)}{among}: {rule}" for rule in rules)
+                yield from (f"for each {words(each, scope)}{among}, {rule}" for rule in rules)
             case ast.With(body=steps) | ast.Try(body=steps):
                 yield from _rules(steps, scope, only=inner)
             case ast.FunctionDef(body=steps) if only:
@@ -194,7 +200,8 @@ def _estimate(compared: ast.expr, scope: Scope) -> str:
     if not (isinstance(compared, ast.Call) and compared.args):
         return words(compared, scope)
     part, estimate = _keywords(compared).get("part"), words(compared.args[0], scope)
-    return f"{words(part, scope)} [{estimate}]" if part else f"the estimate [{estimate}]"
+    label = words(part, scope) if part else estimate
+    return f"{'the estimate' if label == estimate else label} [{estimate}]"
 
 
 def _gate_rules(source: Source, module: Module, fixture: ast.FunctionDef, block: ast.With) -> list[str]:
