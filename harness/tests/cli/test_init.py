@@ -32,6 +32,17 @@ def test_the_suite_is_written_with_no_seal_or_bytecode(init, tmp_path):
     assert not [*copy.rglob("__pycache__"), *copy.rglob("*.lock")]
 
 
+def test_a_sealed_suite_is_copied_without_its_seal(init, tmp_path, monkeypatch):
+    init("sealed")
+    (tmp_path / "sealed" / suite.PREREGISTRATIONS).mkdir()
+    for name in (suite.LOCK, f"{suite.PREREGISTRATIONS}/tiny-0123abcd.md", "experiments/notes.md"):
+        (tmp_path / "sealed" / name).write_text("mine")
+    monkeypatch.setattr(suite, "locate", lambda: tmp_path / "sealed")
+    init("copy")
+    copied = {path.name for path in (tmp_path / "copy" / "experiments").iterdir()}
+    assert copied == {"__init__.py", "express01", "suppression", "notes.md"}
+
+
 def test_studies_and_stimuli_then_come_from_the_users_copy(init, tmp_path, monkeypatch):
     init("mine")
     monkeypatch.chdir(tmp_path / "mine" / "experiments")

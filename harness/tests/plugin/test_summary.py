@@ -1,3 +1,4 @@
+from stillface.reports.seal import seal_lines
 from stillface.reports.summary import beside_controls
 
 CLAIMS = [
@@ -20,3 +21,14 @@ def test_a_claim_is_shown_beside_the_controls_that_ran():
 
 def test_with_no_controls_there_is_no_table():
     assert list(beside_controls(CLAIMS, {})) == []
+
+
+def test_the_seal_takes_one_line_and_names_only_the_first_differences():
+    differences = [f"Change {number}." for number in range(5)]
+    prereg = {"status": "deviated", "digest": "f" * 64, "after_data": True, "differences": differences}
+    assert list(seal_lines({"prereg": {**prereg, "missing": list("abcd")}, "deselected": ["a"]})) == [
+        "preregistration: deviated (digest ffffffffffff; sealed after data); differences: 5",
+        *(f"  {sentence}" for sentence in differences[:3]),
+        "  and 2 more, in the report",
+        "partial run; claims deselected: 1 (a); sealed claims that did not run: 4 (a, b, c, ...)",
+    ]
