@@ -51,6 +51,7 @@ def in_every_seed(estimates: Sequence[Estimate]) -> Estimate:
 
 @lru_cache(maxsize=8)
 def _resampling_counts(sizes: tuple[int, ...], drawn_before: int) -> np.ndarray:
+    """[resample, row] times that each row is drawn, kept in the smallest type that holds them."""
     generator = np.random.default_rng(BOOTSTRAP_SEED)
     if drawn_before:
         generator.integers(drawn_before, size=(RESAMPLES, drawn_before))
@@ -58,7 +59,8 @@ def _resampling_counts(sizes: tuple[int, ...], drawn_before: int) -> np.ndarray:
     for size in sizes:
         draws = generator.integers(size, size=(RESAMPLES, size)) + size * np.arange(RESAMPLES)[:, None]
         strata.append(np.bincount(draws.ravel(), minlength=RESAMPLES * size).reshape(RESAMPLES, size))
-    return np.hstack(strata, dtype=float)
+    counts = np.hstack(strata)
+    return counts.astype(np.min_scalar_type(counts.max(initial=0)))
 
 
 def resampling_weights(sizes: tuple[int, ...]) -> np.ndarray:
@@ -94,7 +96,7 @@ def bootstrap(
     if rows == 0:
         return Estimate(float("nan"), n=0, unit=unit)
     # Dividing last keeps sums of whole scores exact, so that an interval can end at exactly 0.
-    counts = _resampling_counts(tuple(strata or [rows]), drawn_before)
+    counts = _resampling_counts(tuple(strata or [rows]), drawn_before).astype(float)
     with np.errstate(divide="ignore", invalid="ignore"):
         value = statistic(*(table.mean(axis=0, keepdims=True, dtype=float) for table in tables))
         resampled = statistic(*(counts @ table / rows for table in tables))
