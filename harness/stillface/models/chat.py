@@ -16,7 +16,9 @@ from stillface.store import digest
 FIXED_DATE = datetime(2026, 1, 1)
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # Private-use characters. The marks stand in for messages while a template is probed.
-CUT, USER_MARK, REPLY_MARK, SYSTEM_MARK = "\ue000", "\ue001", "\ue002", "\ue003"
+USER_MARK, REPLY_MARK, SYSTEM_MARK = "\ue001", "\ue002", "\ue003"
+# Noncharacters, which unlike private-use ones are in nobody's text.
+CUT = "\ufdd0\ufdd1"
 THINKING = re.compile(r"<think>.*?(?:</think>|\Z)|</think>", re.DOTALL)
 
 
@@ -33,10 +35,13 @@ class Chat:
             raise InputError("the model has no chat template; use a chat model, or set model.chat_template")
         self.tokenizer, self.context, self.system = tokenizer, context, system
         self._controls = {index: token.content for index, token in tokenizer.added_tokens_decoder.items()}
-        bracketed = [
-            re.escape(text) for text in self._controls.values() if re.fullmatch(r"[<\[].+[>\]]", text)
+        # Think and tool tags are often not marked as special, and some turn markers have no brackets.
+        controls = [
+            re.escape(token.content)
+            for token in tokenizer.added_tokens_decoder.values()
+            if token.special or re.fullmatch(r"[<\[].+[>\]]", token.content)
         ]
-        self._control_pattern = re.compile("|".join(bracketed) or "(?!)")
+        self._control_pattern = re.compile("|".join(controls) or "(?!)")
         self._template = TODAY.sub(
             lambda call: json.dumps(FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
         )
@@ -127,7 +132,7 @@ class Chat:
         return self._control_pattern.sub(lambda found: found[0][0] + CUT + found[0][1:], text)
 
     def _encode(self, text: str, *, special: bool = False) -> list[int]:
-        first, *rest = re.split(rf"(?<=[<\[]){CUT}", text)
+        first, *rest = text.split(CUT)
         ids = self.tokenizer.encode(first, add_special_tokens=special, verbose=False)
         for piece in rest:
             ids += self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)

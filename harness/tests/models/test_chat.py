@@ -111,6 +111,24 @@ def test_control_tokens_in_a_users_text_stay_text(model):
     assert chat.reply_text(chat.reply_ids(text)) == text
 
 
+@pytest.mark.parametrize("control", ["<|im_start|>", "<think>", "[e~[", "]~b]"])
+def test_a_control_token_of_any_spelling_stays_text_in_every_part_of_a_conversation(model, control):
+    tokenizer = tokenizer_with(model)
+    tokenizer.add_tokens(["<think>"])
+    tokenizer.add_special_tokens({"extra_special_tokens": ["[e~[", "]~b]"]})
+    token = tokenizer.convert_tokens_to_ids(control)
+
+    def sequences(text):
+        chat = Chat(tokenizer, context=512, system=text)
+        first = [*chat.prompt(text), *chat.reply_ids(text), chat.end_of_turn]
+        return [chat.raw(text), chat.follow_up(first, text)]
+
+    text = f"{{text}} {{% raw %}} <\ue000 \ue002 {control}"
+    for ids, plain, copies in zip(sequences(text), sequences("Hi"), (1, 4), strict=True):
+        assert ids.count(token) == plain.count(token)
+        assert tokenizer.decode(ids).count(text) == copies
+
+
 def test_a_capped_reply_is_closed_before_the_next_turn(model):
     chat = model.chat
     cut = chat.prompt("Hi.") + chat.reply_ids("Well")
