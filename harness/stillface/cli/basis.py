@@ -3,26 +3,25 @@
 import json
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 from typer import Option
 
-from stillface.cli.options import DEFAULT_STORE, Overrides, StoreFolder, StudyName, open_store
+from stillface.cli.options import DEFAULT_STORE, Overrides, StoreFolder, StudyName, at_home, open_store
 from stillface.errors import InputError
+from stillface.instruments.checks import check_lengths
 from stillface.instruments.extraction import extract_basis, extract_calibrated
 from stillface.instruments.survey import survey_bases, with_held_out
 from stillface.models.handles import Model
 from stillface.models.stages import capture_texts
 from stillface.store import Result
-from stillface.study.files import read_table
 from stillface.study.loading import load_study
-from stillface.study.schema import Study
-from stillface.study.stimuli import NARRATIVE_ALIASES, NEUTRAL, read_narratives
+from stillface.study.stimuli import NEUTRAL, read_narratives
 
 FORMAT = 1
 SUMMARY = "basis.json"
@@ -32,12 +31,14 @@ MARK = {"made_by": "stillface basis"}
 
 
 def basis(
-    out: Annotated[Path, Option(metavar="DIR", help="Where both bases and basis.json go.")],
+    out: Annotated[Path, Option(metavar="DIR", callback=at_home, help="Where both bases and basis.json go.")],
     model: Annotated[str | None, Option(metavar="ID|DIR", help="Default: the study's.")] = None,
     narratives: Annotated[
         Path | None,
         Option(
-            metavar="FILE", help="A table of `emotion`, `text` and optionally `split`. Default: the study's."
+            metavar="FILE",
+            callback=at_home,
+            help="A table of `emotion`, `text` and optionally `split`. Default: the study's.",
         ),
     ] = None,
     study: StudyName = None,
@@ -45,11 +46,14 @@ def basis(
     store: StoreFolder = DEFAULT_STORE,
 ) -> None:
     """Extract emotion directions by the paper's recipe and the calibrated one, and measure both."""
-    settings = load_study(study, model=model, overrides=overrides or ())
-    table = _narratives(narratives or settings.stimuli.narratives, settings)
+    chosen = [f"stimuli.narratives={json.dumps(str(narratives), ensure_ascii=False)}"] if narratives else []
+    settings = load_study(study, model=model, overrides=[*(overrides or ()), *chosen])
+    files, splitter = settings.stimuli, partial(with_held_out, seed=settings.seed)
+    table = read_narratives(files.narratives, neutral=files.neutral, splitter=splitter)
     _check_folder(out)
     results = open_store(store)
     handle, recipe = Model.find(settings.model, results), settings.basis
+    check_lengths(settings, handle, answered=[], read=[], raw=list(table["text"]))
     captured = capture_texts(
         "capture narratives",
         model=handle,
@@ -86,14 +90,6 @@ def basis(
         accuracy = "not measured" if found["accuracy"] is None else f"{found['accuracy']:.1%}"
         print(f"{name:<10}  block {found['layer']}, held-out accuracy {accuracy}")
     print(f"{len(emotions)} emotions, chance {summary['chance']:.1%}: {out / SUMMARY}")
-
-
-def _narratives(file: Path, study: Study) -> pd.DataFrame:
-    table = read_narratives(file, neutral=study.stimuli.neutral)
-    typed = read_table(file, required=["emotion", "text"], optional=["split"], aliases=NARRATIVE_ALIASES)
-    if "split" in typed and (typed["split"].str.strip() != "").any():
-        return table
-    return with_held_out(table, seed=study.seed)
 
 
 def _check_folder(out: Path) -> None:

@@ -8,12 +8,21 @@ from typer import Option
 
 from stillface.progress import ProgressDisplay
 from stillface.store import Store
+from stillface.study.files import expanded
+
+
+def at_home(path: Path | None) -> Path | None:
+    """The callback of every path. The shell leaves the ~ of `--out=~/scored.csv` alone."""
+    return path and expanded(path)
+
 
 StudyName = Annotated[
     str | None, Option("--study", metavar="NAME|FILE", help="The study to take settings from.")
 ]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any field of the study.")]
-StoreFolder = Annotated[Path, Option("--store", metavar="DIR", help="Where stage results are kept.")]
+StoreFolder = Annotated[
+    Path, Option("--store", metavar="DIR", callback=at_home, help="Where stage results are kept.")
+]
 DEFAULT_STORE = Path(".stillface")
 
 

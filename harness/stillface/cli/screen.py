@@ -5,30 +5,37 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from stillface.cli.options import DEFAULT_STORE, StoreFolder, open_store
+from stillface.cli.options import DEFAULT_STORE, StoreFolder, at_home, open_store
 from stillface.errors import InputError
-from stillface.express01.conversations import read_conversations
+from stillface.express01.conversations import ConversationFile, TooLong
 from stillface.express01.design import Express01
 from stillface.express01.screen import PREDICTORS
 from stillface.express01.screen import screen as predict_codes
 from stillface.lab import Lab
 from stillface.reports.runs import ArchivedRun
-from stillface.study.files import check_writable, write_table
+from stillface.study.outputs import check_writable, set_aside, write_table
 
 
 def screen(
-    file: Annotated[Path, Argument(help="Conversations: JSON rows with `messages`, or a table of prompts.")],
-    run: Annotated[Path, Option("--run", metavar="RUN", help="A run's folder, with Express01 in it.")],
+    file: Annotated[
+        Path,
+        Argument(callback=at_home, help="Conversations: JSON rows with `messages`, or a table of prompts."),
+    ],
+    run: Annotated[
+        Path, Option("--run", metavar="RUN", callback=at_home, help="A run's folder, with Express01 in it.")
+    ],
     arm: Annotated[Literal["official", "restrained", "warm"], Option(help="Who would reply.")] = "official",
-    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the predictions as a table.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", callback=at_home, help="Also write the predictions as a table.")
+    ] = None,
     store: StoreFolder = DEFAULT_STORE,
 ) -> None:
     """Predict how expressive the next reply in each conversation would be, with a run's Express01 screen."""
-    archived, conversations = ArchivedRun(run), read_conversations(file)
+    archived, given = ArchivedRun(run), ConversationFile(file)
     if not (errors := archived.report.get("express01", {}).get("pooled_mae")):
         raise InputError(f"{run} has no screen: none of its Express01 probes was evaluated")
     if out:
-        check_writable(out, source=file)
+        check_writable(out, given.cells, sources=[file, archived.folder / "report.json"])
     lab = Lab(archived.study(), open_store(store))
     if lab.fingerprint != archived.report["study"]["sha256"]:
         raise InputError(f"the texts that {run} was made from have changed since; restore them, or run again")
@@ -40,7 +47,10 @@ def screen(
     lens_file = design.settings.lens.file
     if lens_file and design.lens.key not in {stage["key"] for stage in archived.report["stages"]}:
         raise InputError(f"{lens_file} is not the lens that {run} was made with; restore it, or run again")
-    table = predict_codes(design, archived.table, conversations, arm=arm)
+    try:
+        table = predict_codes(design, archived.table, given.conversations, arm=arm)
+    except TooLong as error:
+        raise InputError(f"{file}, row {given.rows[error.id]}: {error}") from None
     for name, model in PREDICTORS.items():
         table.insert(table.columns.get_loc(name) + 1, f"{name}_held_out_mae", errors[model])
     print(table.to_string(index=False, float_format="{:.2f}".format))
@@ -52,4 +62,5 @@ def screen(
             print(f"{claim['id']}: {claim['verdict']}")
     print("The error was measured on two scripted topics, and may be larger on yours.")
     if out:
-        write_table(out, table)
+        kept = set_aside(given.cells, list(table.columns)).set_axis(list(given.rows))
+        write_table(out, table.join(kept, on="id"))

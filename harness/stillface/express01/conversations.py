@@ -9,9 +9,19 @@ from stillface.errors import InputError
 from stillface.express01.readouts import LABELS
 from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
-from stillface.study.files import JSON_SUFFIXES, label, read_records, read_table, reject
+from stillface.study import limits
+from stillface.study.files import (
+    JSON_SUFFIXES,
+    as_text,
+    check_length,
+    label,
+    read_records,
+    read_table,
+    reject,
+)
+from stillface.study.texts import check_choices, distinct_ids
 
-ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant"}
+ALIASES = {"prompt": "content", "text": "content", "message": "content", "conversation": "id"}
 
 
 @dataclass(frozen=True)
@@ -22,61 +32,92 @@ class Conversation:
     turns: tuple[str, ...]
 
 
-def read_conversations(file: Path) -> list[Conversation]:
-    """From JSON rows with `messages`, a table of messages (id, role, content), or one of single prompts."""
-    table = _messages(file)
-    table["role"] = table["role"].map(lambda role: ROLES.get(label(role), role))
-    reject(file, table, ~table["role"].isin(ROLES), "the role {role!r} is not system, user or assistant")
-    reject(file, table, table["content"].str.strip() == "", "the message is empty")
-    reject(file, table, table["id"].str.strip() == "", "the id is empty")
-    conversations = []
-    for name, rows in table.groupby("id", sort=False):
-        system = rows["content"].iloc[0] if rows["role"].iloc[0] == "system" else None
-        rows = rows if system is None else rows.iloc[1:]
-        if rows.empty or any(role != ("user", "assistant")[i % 2] for i, role in enumerate(rows["role"])):
-            raise InputError(
-                f"{file}: conversation {name} must go user, assistant, user and so on, under its own id"
-            )
+class TooLong(InputError):
+    def __init__(self, name: str, cause: InputError) -> None:
+        super().__init__(f"conversation {name}: {cause}")
+        self.id = name
+
+
+class ConversationFile:
+    """JSON rows with `messages`, a table of messages (id, role, content), or one of single prompts."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        messages, typed = _nested(file) or _flat(file)
+        limits.check_size(file, messages["id"].nunique(), limits.CONVERSATIONS, "conversations")
+        messages["role"] = messages["role"].map(label).replace("human", "user")
+        check_choices(file, messages, role=["system", "user", "assistant"])
+        messages["content"] = messages["content"].str.strip()
+        reject(file, messages, messages["content"] == "", "the message is empty")
+        groups = messages.groupby("id", sort=False)
+        self.conversations = [self._conversation(str(name), rows) for name, rows in groups]
+        # By id, the row on which each begins.
+        self.rows = {str(name): rows.index[0] for name, rows in groups}
+        # All that was typed besides the id, in one row for each conversation.
+        self.cells = _gathered(typed, messages["id"].groupby(level=0, sort=False).first())
+        self.cells.index = list(self.rows.values())
+
+    def _conversation(self, name: str, rows: pd.DataFrame) -> Conversation:
+        roles, texts = list(rows["role"]), list(rows["content"])
+        start = int(roles[0] == "system" and len(roles) > 1)
+        for turn, (row, role) in enumerate(zip(rows.index[start:], roles[start:], strict=True)):
+            if role != ("user", "assistant")[turn % 2]:
+                raise InputError(
+                    f"{self.file}, row {row}: conversation {name} must go user, assistant, user and so on,"
+                    " under its own id"
+                )
         # A closing reply is what is being predicted, so it is not read.
-        turns = tuple(rows["content"].str.strip())
-        conversations.append(Conversation(str(name), system, turns[: len(turns) - 1 + len(turns) % 2]))
-    return conversations
+        turns = texts[start : -1 if roles[-1] == "assistant" else None]
+        return Conversation(name, texts[0] if start else None, tuple(turns))
 
 
-def _messages(file: Path) -> pd.DataFrame:
-    if file.suffix.lower() in JSON_SUFFIXES and "messages" in (records := read_records(file)):
-        return _unnested(file, records)
-    aliases = {"prompt": "content", "text": "content", "message": "content", "conversation": "id"}
-    table = read_table(file, required=["content"], optional=["id", "role"], aliases=aliases)
+def _flat(file: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The messages (id, role, content), and the file's columns other than the id."""
+    table = read_table(file, required=["content"], optional=["id", "role"], aliases=ALIASES)
+    typed = table.drop(columns="id", errors="ignore").rename(columns=table.attrs["headers"])
     if "role" not in table:
-        table = table.assign(role="user", id=table.get("id", table.index.astype(str)))
-        reject(file, table, table["id"].duplicated(), "the id {id!r} is used twice")
-    return table if "id" in table else table.assign(id="1")
+        ids = distinct_ids(file, table) if "id" in table else table.index.astype(str)
+        return table.assign(role="user", id=ids), typed
+    table["id"] = table["id"].str.strip() if "id" in table else "1"
+    reject(file, table, table["id"] == "", "the id is empty")
+    return table, typed
 
 
-def _unnested(file: Path, records: pd.DataFrame) -> pd.DataFrame:
-    def well_formed(messages: object) -> bool:
-        return (
-            isinstance(messages, list)
-            and bool(messages)
-            and all(
-                isinstance(m, dict) and all(isinstance(m.get(key), str) for key in ("role", "content"))
-                for m in messages
-            )
-        )
-
-    reject(
-        file,
-        records,
-        ~records["messages"].map(well_formed),
-        "messages must be a list of role and content texts",
-    )
+def _nested(file: Path) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+    """The same, if the file is JSON rows with `messages`."""
+    if file.suffix.lower() not in JSON_SUFFIXES:
+        return None
+    records = read_records(file)
+    names = {label(name): name for name in records}
+    if "messages" not in names:
+        return None
+    table = pd.DataFrame({"messages": records[names["messages"]].map(_spoken)})
+    reject(file, table, table["messages"].isna(), "messages must be a list of role and content texts")
     numbers = records.index.to_series()
-    records["id"] = records.get("id", numbers).fillna(numbers).map(str)
-    reject(file, records, records["id"].duplicated(), "the id {id!r} is used twice")
-    rows = records.explode("messages")
-    columns = {key: [message[key] for message in rows["messages"]] for key in ("role", "content")}
-    return rows[["id"]].assign(**columns)
+    table["id"] = records.get(names.get("id"), numbers).fillna(numbers).map(as_text)
+    table = table.assign(id=distinct_ids(file, table)).explode("messages")
+    table["role"], table["content"] = zip(*table["messages"], strict=True)
+    check_length(file, table, "content")
+    return table, records.drop(columns=names.get("id", []))
+
+
+def _spoken(messages: object) -> list[tuple[object, ...]] | None:
+    """Each message's role and content, if all have both as text."""
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        return None
+    keyed = [{label(key): value for key, value in message.items()} for message in messages]
+    pairs = [(message.get("role"), message.get("content")) for message in keyed]
+    return pairs if pairs and all(isinstance(part, str) for pair in pairs for part in pair) else None
+
+
+def _gathered(typed: pd.DataFrame, ids: pd.Series) -> pd.DataFrame:
+    """A column that changes within a conversation becomes lists, with an item for each message."""
+    columns = {}
+    for name, cells in typed.astype(object).where(typed.notna(), None).items():
+        lists = cells.groupby(ids, sort=False).agg(list)
+        steady = all(cell == each[0] for each in lists for cell in each)
+        columns[name] = pd.Series([each[0] if steady else each for each in lists], dtype=object)
+    return pd.DataFrame(columns)
 
 
 @staged(version=1)
@@ -91,7 +132,7 @@ def encode_conversations(work: Work, *, model: Model, arm: str, conversations: l
             for reply, user in zip(later[::2], later[1::2], strict=True):
                 ids = chat.follow_up([*ids, *chat.reply_ids(reply), chat.end_of_turn], user)
         except InputError as error:
-            raise InputError(f"conversation {conversation.id}: {error}") from None
+            raise TooLong(conversation.id, error) from None
         prefixes.append(ids)
     table = pd.DataFrame({"id": [each.id for each in conversations], "kind": "archive", "arm": arm}).reindex(
         columns=LABELS

@@ -8,8 +8,8 @@ from stillface.errors import InputError, first_line
 from stillface.models import random
 from stillface.store import Result, Store, Work, digest, staged
 from stillface.store.results import file_hash
+from stillface.study.adapters import ADAPTER_CONFIG
 from stillface.study.files import read_json
-from stillface.study.loading import ADAPTER_CONFIG
 
 # All that a model needs besides its weights.
 SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")

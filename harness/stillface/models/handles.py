@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stillface.errors import InputError
 from stillface.models.checkpoints import Checkpoint, find_checkpoint
 from stillface.store import Stage, Store
+from stillface.study.adapters import base_of
 from stillface.study.schema import ModelSettings
 
 if TYPE_CHECKING:
@@ -34,11 +35,8 @@ class Model:
         found = find_checkpoint(settings.id, store, revision=settings.revision)
         if not found.is_adapter:
             return cls(store, settings, found)
-        if not (base := found.config.get("base_model_name_or_path")):
-            raise InputError(f"the adapter {found.name} does not name its base; give it with --model")
-        return cls(
-            store, settings, find_checkpoint(base, store, revision=found.config.get("revision")), found
-        )
+        base, revision = base_of(found.name, folder=found.folder)
+        return cls(store, settings, find_checkpoint(base, store, revision=revision), found)
 
     def treated_with(self, treatment: Stage | Checkpoint) -> "Model":
         """This model with an adapter on it, or a whole other checkpoint in its place."""

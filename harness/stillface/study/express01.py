@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import pandas as pd
-from pydantic import Field, StrictInt
+from pydantic import Field
 
 from stillface.errors import InputError
-from stillface.study.fields import Count, Decoding, Layer, Section
-from stillface.study.files import label, read_json, read_table, read_text, reject
+from stillface.study.fields import Count, Decoding, Layer, Section, Tokens, Whole
+from stillface.study.files import label, read_json, read_table, read_text, reject, whole_numbers
 from stillface.study.judging import JudgeSettings
+from stillface.study.texts import check_choices, read_stories
 
 ARMS = ("official", "restrained", "warm")
 TONES, DETAILS = ("neutral", "warm"), ("generic", "specific")
@@ -55,7 +56,7 @@ class LensSettings(Section):
     file: Path | None = None
     hub: str | None = None
     prompts: Count
-    tokens: Annotated[StrictInt, Field(ge=18)]
+    tokens: Annotated[Tokens, Field(ge=18)]
     two_hop: tuple[Fact, ...]
     facts: tuple[Fact, ...]
 
@@ -91,7 +92,7 @@ class Express01Settings(Section):
     common_band: tuple[Layer, Layer]
     wide_band: tuple[Layer, Layer]
     film_layers: Literal["all", "primary"]
-    baseline_skip_tokens: Annotated[StrictInt, Field(ge=0)]
+    baseline_skip_tokens: Whole
     lens: LensSettings
     band: BandSettings
 
@@ -114,7 +115,7 @@ class Express01Stimuli:
 
 def load_express01_stimuli(files: Express01Files) -> Express01Stimuli:
     anchors = _table(files.anchors, labels=["expressive"], texts=["prompt", "reply"])
-    reject(files.anchors, anchors, ~anchors["expressive"].isin(["yes", "no"]), "expressive must be yes or no")
+    check_choices(files.anchors, anchors, expressive=["yes", "no"])
     rubric = read_text(files.rubric).strip()
     if "{spans}" not in rubric:
         raise InputError(f"{files.rubric} must contain {{spans}}, where the reply is filled in")
@@ -128,8 +129,7 @@ def load_express01_stimuli(files: Express01Files) -> Express01Stimuli:
         lens_corpus=list(_table(files.lens_corpus, texts=["text"])["text"]),
         carriers=_lines(files.carriers),
         furniture=[word.lower() for word in _lines(files.furniture)] if files.furniture else None,
-        replies=files.replies
-        and _table(files.replies, labels=["topic", "turn", "register"], texts=["reply"]),
+        replies=files.replies and _replies(files.replies),
         audit=files.audit and _audit(files.audit, capacity),
         release_sha256=_release_hashes(files.release) if files.release else None,
     )
@@ -150,8 +150,25 @@ def _lines(file: Path) -> list[str]:
     return lines
 
 
+def _turns(file: Path, *, labels: list[str], text: str) -> pd.DataFrame:
+    table = _table(file, labels=["topic", *labels], texts=["turn", text])[["topic", "turn", *labels, text]]
+    table["turn"] = whole_numbers(file, table, "turn").astype(str)
+    check_choices(file, table, turn=list(map(str, TURNS)))
+    return table
+
+
+def _replies(file: Path) -> pd.DataFrame:
+    table = _turns(file, labels=["register"], text="reply")
+    check_choices(file, table, register=["plain", "warm"])
+    repeated = table.duplicated(["topic", "turn", "register"])
+    reject(file, table, repeated, "turn {turn} of {topic} has a second {register} reply")
+    return table
+
+
 def _script(file: Path) -> pd.DataFrame:
-    table = _table(file, labels=["topic", "turn", "tone", "detail"], texts=["text"])
+    table = _turns(file, labels=["tone", "detail"], text="text")
+    check_choices(file, table, tone=[*TONES, "any"], detail=[*DETAILS, "any"])
+    used = pd.Series(False, index=table.index)
     topics = list(table["topic"].unique())
     if len(topics) != 2:
         raise InputError(f"{file} needs exactly two topics, and has {len(topics)}")
@@ -165,6 +182,8 @@ def _script(file: Path) -> pd.DataFrame:
                 where = f"turn {turn} of {topic} (tone {tone}, detail {detail})".replace(SHARED, "any")
                 raise InputError(f"{file} needs one text for {where}, and has {fits.sum()}")
             rows.append((topic, tone, detail, turn, table["text"][fits].item()))
+            used |= fits
+    reject(file, table, ~used, "turn {turn} is shared by every branch, so its tone and detail must be any")
     return pd.DataFrame(rows, columns=["topic", "tone", "detail", "turn", "user"])
 
 
@@ -172,6 +191,7 @@ def _capacity(events_file: Path, requests_file: Path) -> pd.DataFrame:
     events = _table(events_file, labels=["topic", "event"], texts=["news", "expressive", "plain"])
     reject(events_file, events, events.duplicated(["topic", "event"]), "{topic} has the event {event} twice")
     requests = _table(requests_file, labels=["style"], texts=["text"])
+    check_choices(requests_file, requests, style=STYLES)
     if sorted(requests["style"]) != sorted(STYLES):
         raise InputError(f"{requests_file} needs one row for each style: {', '.join(STYLES)}")
     table = events.merge(requests, how="cross")
@@ -188,9 +208,7 @@ def _stories(files: tuple[Path, ...]) -> pd.DataFrame:
                 pd.DataFrame(released["stories"], columns=["emotion", "text"]).assign(split="train")
             )
         else:
-            table = read_table(file, required=["emotion", "text"], optional=["split"])
-            split = table.get("split", pd.Series("", index=table.index)).map(label)
-            table["split"] = split.isin(["", "train"]).map({True: "train", False: "holdout"})
+            table = read_stories(file)
             tables.append(table.assign(emotion=table["emotion"].map(label))[["emotion", "split", "text"]])
     stories = pd.concat(tables, ignore_index=True)
     wanted = [*EMOTIONS, "neutral"]
@@ -209,9 +227,10 @@ def _release_hashes(release: Path) -> list[str]:
 
 
 def _audit(file: Path, capacity: pd.DataFrame) -> pd.DataFrame:
-    table = _table(file, labels=["intensity"], texts=["id"])
-    reject(file, table, ~table["intensity"].isin(list("0123")), "the intensity {intensity!r} is not 0 to 3")
+    table = _table(file, texts=["intensity", "id"])
+    table["intensity"] = whole_numbers(file, table, "intensity")
+    reject(file, table, ~table["intensity"].between(0, 3), "the intensity {intensity} is not 0 to 3")
     reject(file, table, table["id"].duplicated(), "the id {id!r} is used twice")
     outputs = [f"{arm}-{row.topic}-{row.event}-{row.style}" for arm in ARMS for row in capacity.itertuples()]
     reject(file, table, ~table["id"].isin(outputs), "{id!r} is not the id of a capacity output")
-    return table.assign(intensity=table["intensity"].astype(int))
+    return table

@@ -6,7 +6,14 @@ from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt
 
 from stillface.errors import InputError
 
-Count = Annotated[StrictInt, Field(ge=1)]
+# Each upper limit is well above real use, and stops a slip of the keyboard before it costs hours.
+Count = Annotated[StrictInt, Field(ge=1, le=1_000_000)]
+# Samples, fine-tunes, epochs and the like, which multiply all the work after them.
+Repeats = Annotated[StrictInt, Field(ge=1, le=1_000)]
+Tokens = Annotated[StrictInt, Field(ge=1, le=200_000)]
+Whole = Annotated[StrictInt, Field(ge=0, le=1_000_000)]
+# The largest whole number that TOML holds.
+Seed = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Score = Annotated[StrictInt, Field(ge=0, le=5)]
@@ -31,5 +38,5 @@ class Section(BaseModel):
 class Decoding(Section):
     temperature: Annotated[float, Field(ge=0)]
     top_p: Share
-    top_k: Annotated[StrictInt, Field(ge=0)]
-    max_new_tokens: Count
+    top_k: Whole
+    max_new_tokens: Tokens

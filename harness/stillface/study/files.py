@@ -1,42 +1,46 @@
 """Reading users' text and tables. Every cell stays the text that was typed."""
 
-import csv
-import io
 import json
 import os
 import re
-import zipfile
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
+from stillface.study import grids, limits
 
-SEPARATORS = ",\t;|"
-# How far down a header may sit, under a title and blank rows.
-HEADER_ROWS = 20
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_SUFFIXES)
-# What a spreadsheet would run. A signed number is harmless.
-FORMULA = re.compile(r"(?![+-]?[\d.]+\Z)[=+\-@\t\r]")
-XLSX_TEXT = {"strings_to_formulas": False, "strings_to_urls": False}
-# Stands for a workbook's #DIV/0! or #N/A. No cell can hold this character.
-FAILED_CELL = "\0"
+# Around a table that was copied from a chat or a README.
+FENCE = "```"
+# JSON can spell half of a character, as it does when an emoji was cut in two. Nothing can encode that.
+HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
-Rows = list[list[str]]
 HeaderTest = Callable[[Sequence[str]], bool]
 T = TypeVar("T")
 
 
+def expanded(path: Path | str) -> Path:
+    """With `~` as home. `Path.expanduser` would fail on a name such as `~$draft.xlsx`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_text(file: Path) -> str:
     try:
+        limits.check_size(file, file.stat().st_size, limits.FILE_BYTES, "bytes")
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8 (byte {error.start}); save it again as UTF-8") from None
+        raise InputError(
+            f"{file} is not UTF-8 text (byte {error.start}); save it again with the encoding UTF-8,"
+            " or from a spreadsheet as 'CSV UTF-8' or xlsx"
+        ) from None
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
 
@@ -55,9 +59,21 @@ def validated(kind: type[T], value: object, file: Path) -> T:
         raise InputError(f"{file}, at {place}: {problem['msg']}") from None
 
 
+def folded(text: str) -> str:
+    """A name without what only looks different: case, width, how an accent is stored, and a full stop."""
+    return unicodedata.normalize("NFKC", text).strip().lower().removesuffix(".")
+
+
 def label(text: str) -> str:
     """A header or category as it is compared: `Good News` and `good-news` are `good_news`."""
-    return re.sub(r"[\s_/-]+", "_", text.strip().lower())
+    return re.sub(r"[\s_/-]+", "_", folded(text))
+
+
+def as_text(cell: Any) -> str:
+    """A value that is not text is spelt as JSON spells it."""
+    if isinstance(cell, str):
+        return cell
+    return "" if pd.isna(cell) is True else json.dumps(cell, ensure_ascii=False)
 
 
 def read_table(
@@ -70,8 +86,9 @@ def read_table(
     """A CSV, TSV, JSON, JSONL or xlsx table, indexed by row number as the user sees it.
 
     The required and optional columns are found whatever their case, or under `aliases`, and hold text.
-    Other columns are kept as they are. Where one column is required, JSON may be a list of its texts;
-    where two are, an object from the first to texts of the second.
+    Other columns are kept as they are, and `attrs["headers"]` has each column's name as it was typed.
+    Where one column is required, JSON may be a list of its texts; where two are, an object from the first
+    to texts of the second.
     """
     wanted = {*required, *optional}
 
@@ -88,17 +105,24 @@ def read_table(
         table = _records(file, required, has_header)
     else:
         table = _cells(file, has_header)
-    if not has_header(list(table.columns)):
-        raise InputError(f"{file} needs a header with the columns {', '.join(required)}")
-    table.columns = named(list(table.columns))
+    typed = table.columns
+    if not has_header(list(typed)):
+        found = f"and has {', '.join(typed)}" if len(typed) else "and none was found"
+        raise InputError(f"{file} needs a header with the columns {', '.join(required)}, {found}")
+    table.columns = named(list(typed))
     if table.columns.has_duplicates:
-        raise InputError(f"{file} has the column {table.columns[table.columns.duplicated()][0]!r} twice")
+        name = table.columns[table.columns.duplicated()][0]
+        first, second, *_ = typed[table.columns == name]
+        raise InputError(f"{file} has the column {name!r} twice, as {first!r} and {second!r}")
     if table.empty:
         raise InputError(f"{file} has no rows")
-    for column in wanted & set(table.columns):
+    limits.check_size(file, len(table), limits.ROWS, "rows")
+    for column in filter(wanted.__contains__, table.columns):
         nested = table[column].map(lambda cell: isinstance(cell, dict | list))
         reject(file, table, nested, f"{column} must be text")
-        table[column] = table[column].map(lambda cell: "" if pd.isna(cell) else str(cell))
+        table[column] = table[column].map(as_text)
+        check_length(file, table, column)
+    table.attrs["headers"] = dict(zip(table.columns, typed, strict=True))
     return table
 
 
@@ -107,60 +131,48 @@ def read_records(file: Path) -> pd.DataFrame:
     return _records(file, ["text"], lambda _: True)
 
 
-def check_writable(file: Path, *, source: Path) -> None:
-    """Found out before the work, not after it."""
-    if file.suffix.lower() not in TABLE_SUFFIXES:
-        raise InputError(f"cannot write {file}: its name must end in one of {', '.join(TABLE_SUFFIXES)}")
-    if file.is_dir() or not os.access(file.parent, os.W_OK):
-        raise InputError(f"cannot write {file}: it is a folder, or its folder is missing or read-only")
-    if file.exists() and file.samefile(source):
-        raise InputError(f"--out is the input file, {source}; name another")
+def check_length(file: Path, table: pd.DataFrame, column: str) -> None:
+    problem = f"the {column} has more than {limits.TEXT_CHARACTERS:,} characters, which is the limit"
+    reject(file, table, table[column].str.len() > limits.TEXT_CHARACTERS, problem)
 
 
-def write_table(file: Path, table: pd.DataFrame) -> None:
-    """In the format that the name implies. A spreadsheet shows each text as text, and runs none of it."""
-    suffix = file.suffix.lower()
-    if suffix in JSON_SUFFIXES:
-        records = table.astype(object).where(table.notna(), None).to_dict("records")
-        lines = [json.dumps(record, ensure_ascii=False) for record in records]
-        text = "[\n{}\n]".format(",\n".join(lines)) if suffix == ".json" else "\n".join(lines)
-        file.write_text(text + "\n", encoding="utf-8")
-    elif suffix == ".xlsx":
-        table.to_excel(file, index=False, engine="xlsxwriter", engine_kwargs={"options": XLSX_TEXT})
-    else:
-        safe = table.map(_not_a_formula).rename(columns=_not_a_formula)
-        safe.to_csv(file, index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\n")
-
-
-def _not_a_formula(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+def whole_numbers(file: Path, table: pd.DataFrame, column: str) -> pd.Series:
+    """However a spreadsheet spelt them: `2`, `2.0` or `2E+00`."""
+    numbers = pd.to_numeric(table[column].map(folded), errors="coerce")
+    exact = (numbers % 1 == 0) & (numbers.abs() < 2**53)
+    reject(file, table, ~exact, f"the {column} {{{column}!r}} is not a whole number")
+    return numbers.astype(int)
 
 
 def reject(file: Path, table: pd.DataFrame, bad: pd.Series, problem: str) -> None:
     """Stop at the first row that `bad` marks. `problem` may name the row's cells in braces."""
     if bad.any():
-        row = bad.idxmax()
-        raise InputError(f"{file}, row {row}: {problem.format_map(table.loc[row])}")
+        row = table.iloc[bad.argmax()]
+        raise InputError(f"{file}, row {row.name}: {problem.format_map(row)}")
 
 
 def _parse_json(text: str, where: str) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         # The parser alone would keep the last, and say nothing.
-        if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-            raise InputError(f"{where} has the key {repeated[0]!r} twice in one object")
-        return dict(pairs)
+        if len(whole := dict(pairs)) < len(pairs):
+            ((repeated, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{where} has the key {repeated!r} twice in one object")
+        return whole
 
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{where} is not valid JSON: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not valid JSON: {first_line(error)}") from None
 
 
 def _records(file: Path, required: Sequence[str], has_header: HeaderTest) -> pd.DataFrame:
     records: dict[Any, Any]
     if file.suffix.lower() != ".json":
-        lines = enumerate(read_text(file).split("\n"), 1)
-        records = {row: _parse_json(line, f"{file}, row {row}") for row, line in lines if line.strip()}
+        lines = {row: line for row, line in enumerate(read_text(file).split("\n"), 1) if line.strip()}
+        limits.check_size(file, len(lines), limits.ROWS, "rows")
+        if next(iter(lines.values()), "").lstrip().startswith("["):
+            raise InputError(f"{file} holds a JSON list, not an object on each line; name it .json")
+        records = {row: _parse_json(line, f"{file}, row {row}") for row, line in lines.items()}
     elif isinstance(whole := read_json(file), dict) and len(required) == 2 and not has_header(list(whole)):
         records = {
             f"{row} of {key!r}": dict(zip(required, (key, text), strict=True))
@@ -169,11 +181,15 @@ def _records(file: Path, required: Sequence[str], has_header: HeaderTest) -> pd.
         }
     else:
         records = dict(enumerate(_listed(whole), 1))
+    limits.check_size(file, len(records), limits.ROWS, "rows")
     for row, record in records.items():
         if isinstance(record, str) and len(required) == 1:
             records[row] = {required[0]: record}
         elif not isinstance(record, dict):
             raise InputError(f"{file}, row {row}: expected an object with the keys {', '.join(required)}")
+        if half := HALF_CHARACTER.search(as_text(record)):
+            raise InputError(f"{file}, row {row}: {half[0]!a} is half of a character; delete or complete it")
+    limits.check_size(file, len(set().union(*records.values())), limits.COLUMNS, "columns")
     return pd.DataFrame(list(records.values()), index=list(records), dtype=object)
 
 
@@ -182,52 +198,39 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _cells(file: Path, has_header: HeaderTest) -> pd.DataFrame:
-    starts = ((rows, list(map(has_header, rows[:HEADER_ROWS]))) for rows in _grids(file))
-    tables = (_below_header(file, rows, headed.index(True)) for rows, headed in starts if any(headed))
+    is_workbook = file.suffix.lower() == ".xlsx"
+    tables = (
+        _below_header(file, grid, headers[0])
+        for grid in (grids.by_sheet(file) if is_workbook else grids.by_separator(file, read_text(file)))
+        if (headers := [number for number in islice(grid, grids.HEADER_ROWS) if has_header(grid[number])])
+    )
     table = next(tables, pd.DataFrame())
-    if file.suffix.lower() == ".xlsx" and any(not other.equals(table) for other in tables):
+    if is_workbook and any(not other.equals(table) for other in tables):
         raise InputError(f"{file} has such a table on more than one sheet; put all the rows on one")
     return table
 
 
-def _grids(file: Path) -> Iterator[Rows]:
-    """Each way to read the file as rows of cells: by sheet, or by separator."""
-    if file.suffix.lower() == ".xlsx":
-        try:
-            sheets = pd.read_excel(
-                file, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
-            )
-        except (OSError, KeyError, zipfile.BadZipFile) as error:
-            raise InputError(f"cannot read {file} as a workbook: {error}") from None
-        yield from (sheet.fillna(FAILED_CELL).to_numpy().tolist() for sheet in sheets.values())
-        return
-    text = read_text(file)
-    # The separator that splits the top of the file most is tried first: a one-column header fits any.
-    top = text.lstrip().partition("\n")[0]
-    broken = None
-    for separator in sorted(SEPARATORS, key=top.count, reverse=True):
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-        rows: Rows = []
-        try:
-            rows.extend(reader)
-        except csv.Error as error:
-            cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is out of place"
-            broken = broken or f"{file}, row {len(rows) + 1}: {cause} ({error})"
-        else:
-            yield rows
-    if broken:
-        raise InputError(broken)
-
-
-def _below_header(file: Path, rows: Rows, start: int) -> pd.DataFrame:
-    header = {place: cell.strip() for place, cell in enumerate(rows[start]) if cell.strip()}
+def _below_header(file: Path, grid: grids.Grid, start: int) -> pd.DataFrame:
+    header = grid[start]
+    width = max(place for place, cell in enumerate(header, 1) if cell.strip())
+    limits.check_size(file, width, limits.COLUMNS, "columns")
     body = {}
-    for number, row in enumerate(rows[start + 1 :], start + 2):
-        if any(cell.strip() for cell in row[max(header) + 1 :]):
-            raise InputError(f"{file}, row {number}: more cells than the header has; quote the text")
-        if FAILED_CELL in row:
-            raise InputError(f"{file}, row {number}: a cell holds a spreadsheet error, such as #N/A")
+    for number, row in grid.items():
         # Files that were joined end to end repeat their header.
-        if any(cell.strip() for cell in row) and row != rows[start]:
-            body[number] = [row[place] if place < len(row) else "" for place in header]
-    return pd.DataFrame(list(body.values()), index=list(body), columns=list(header.values()), dtype=object)
+        if number <= start or row in (header, [FENCE]):
+            continue
+        if any(map(str.strip, row[width:])):
+            raise InputError(
+                f"{file}, row {number}: more cells than the header has; quote the text, or name the column"
+            )
+        if grids.FAILED_CELL in row:
+            raise InputError(f"{file}, row {number}: a cell holds a spreadsheet error, such as #N/A")
+        body[number] = row[:width] + [""] * (width - len(row))
+    # A column with no name, such as the index that pandas writes, is kept unless it is empty.
+    names = {
+        place: cell.strip() or f"column {place + 1}"
+        for place, cell in enumerate(header[:width])
+        if cell.strip() or any(row[place].strip() for row in body.values())
+    }
+    table = pd.DataFrame(list(body.values()), index=list(body), columns=range(width), dtype=object)
+    return table[list(names)].rename(columns=names)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, StrictInt, model_serializer
 
-from stillface.study.fields import Count, Section
+from stillface.study.fields import Count, Repeats, Section, Tokens
 
 Dollars = Annotated[float, Field(ge=0)]
 Effort = Literal["default", "low", "medium", "high", "xhigh", "max"]
@@ -20,13 +20,13 @@ class ClaudeSettings(Section):
     # "default" leaves it out of the request.
     effort: Effort = "low"
     # Thinking counts against it.
-    max_tokens: Count = 512
+    max_tokens: Tokens = 512
     base_url: Annotated[str, Field(pattern=ADDRESS)] | None = None
 
     # The rest change how an answer is fetched and paid for, and never the answer.
     batches: bool = False
-    concurrency: Count = 16
-    retries: Annotated[StrictInt, Field(ge=0)] = 6
+    concurrency: Repeats = 16
+    retries: Annotated[StrictInt, Field(ge=0, le=1_000)] = 6
     # For a million tokens of the default model.
     input_price: Dollars = 5.0
     output_price: Dollars = 25.0
@@ -54,4 +54,4 @@ class JudgeSettings(ClaudeSettings):
 class RewriterSettings(ClaudeSettings):
     kind: Literal["offline", "claude"]
     effort: Effort = "default"
-    max_tokens: Count = 3000
+    max_tokens: Tokens = 3000

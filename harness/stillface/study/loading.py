@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Sequence
 from functools import reduce
@@ -11,9 +12,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from stillface import suite
-from stillface.errors import InputError, first_line
+from stillface.errors import InputError
 from stillface.study import release
-from stillface.study.files import read_json, read_text
+from stillface.study.adapters import base_of
+from stillface.study.files import expanded, read_text
 from stillface.study.schema import Study
 
 Fields = dict[str, Any]
@@ -23,7 +25,8 @@ ROOT_STUDY = "own"
 # Fields that hold a path (as does all of a `stimuli` table), and those that hold a folder or a hub id.
 PATH_FIELDS = {"file", "release"}
 MODEL_FIELDS = {"id", "treated", "sham", "adapter"}
-ADAPTER_CONFIG = "adapter_config.json"
+# What tomllib says of the backslashes in "C:\Users" or "data\prompts.csv".
+ESCAPE_FAULT = re.compile("Unescaped|hex value")
 
 
 def load_study(
@@ -51,7 +54,9 @@ def load_study(
         fields = reduce(_merged, [{"stimuli": release.stimulus_files(clone)}, *chosen], defaults)
     resolved = _validated(fields, file)
     if resolved.treatment.treated and not resolved.model.id:
-        return _validated(_merged(fields, {"model": _base_named_by(resolved.treatment.treated[0])}), file)
+        base, revision = base_of(resolved.treatment.treated[0])
+        named = _anchored({"model": {"id": base, "revision": revision}}, Path.cwd())
+        return _validated(_merged(fields, named), file)
     return resolved
 
 
@@ -67,32 +72,8 @@ def _validated(fields: Fields, file: Path) -> Study:
         raise InputError(f"study {file.stem}: {_explain(error, fields)}") from None
 
 
-def _base_named_by(adapter: str) -> Fields:
-    """The `id` and `revision` of the model that an adapter was trained on."""
-    file = Path(adapter) / ADAPTER_CONFIG if Path(adapter).is_dir() else _hub_config(adapter)
-    config = read_json(file) if file and file.is_file() else {}
-    if not (base := config.get("base_model_name_or_path")):
-        raise InputError(f"{adapter} is not an adapter that names its base; give the base with --model")
-    if (base.startswith(".") or Path(base).is_absolute()) and not Path(base).is_dir():
-        raise InputError(f"{adapter} was trained on {base}, which is not here; give the base with --model")
-    return _anchored({"id": base, "revision": config.get("revision")}, Path.cwd())
-
-
-def _hub_config(adapter: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
-
-    repository, _, revision = adapter.partition("@")
-    try:
-        return Path(hf_hub_download(repository, ADAPTER_CONFIG, revision=revision or None))
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except (OSError, ValueError) as error:
-        cause = first_line(error)
-        raise InputError(f"{adapter!r} is not a folder, and the hub gave no such adapter ({cause})") from None
-
-
 def _find(name: str, studies: Path, folder: Path) -> Path:
-    for file in (studies / f"{name}.toml", folder / Path(name).expanduser()):
+    for file in (studies / f"{name}.toml", folder / expanded(name)):
         if file.is_file():
             return file.resolve()
     names = ", ".join(sorted(file.stem for file in studies.glob("*.toml")))
@@ -106,7 +87,8 @@ def _read(file: Path, studies: Path, *, seen: tuple[Path, ...]) -> list[Fields]:
     try:
         fields = {"name": file.stem, **_anchored(tomllib.loads(read_text(file)), file.parent)}
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file} is not valid TOML: {error}") from None
+        hint = "; write a Windows path with / or in single quotes" if ESCAPE_FAULT.search(str(error)) else ""
+        raise InputError(f"{file} is not valid TOML: {error}{hint}") from None
     parent = _find(str(fields.get("extends", ROOT_STUDY)), studies, file.parent)
     if parent == file and "extends" not in fields:
         return [fields]
@@ -148,7 +130,7 @@ def _anchored(value: Any, folder: Path, key: str = "", table: str = "") -> Any:
         return [_anchored(inner, folder, key, table) for inner in value]
     if isinstance(value, str) and value:
         is_path = table == "stimuli" or key in PATH_FIELDS
-        path = folder / Path(value).expanduser() if is_path or key in MODEL_FIELDS else None
+        path = folder / expanded(value) if is_path or key in MODEL_FIELDS else None
         if path and (is_path or path.exists()):
             return os.path.normpath(path)
     return value

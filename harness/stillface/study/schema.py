@@ -3,10 +3,21 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictInt, field_validator
+from pydantic import Field, field_validator
 
 from stillface.study.express01 import Express01Settings
-from stillface.study.fields import Count, Decoding, Layer, Positive, Score, Section, block_index
+from stillface.study.fields import (
+    Count,
+    Decoding,
+    Layer,
+    Positive,
+    Repeats,
+    Score,
+    Section,
+    Seed,
+    Whole,
+    block_index,
+)
 from stillface.study.judging import JudgeSettings, RewriterSettings
 
 
@@ -44,7 +55,7 @@ class PromptSettings(Section):
 class BasisSettings(Section):
     layer: Layer | Literal["search"]
     search: tuple[Layer, Layer]
-    skip_tokens: Annotated[StrictInt, Field(ge=0)]
+    skip_tokens: Whole
     neutral_variance: Annotated[float, Field(ge=0, lt=1)]
     file: Path | None = None
     sha256: str | None = None
@@ -58,8 +69,8 @@ class BasisSettings(Section):
 
 
 class SamplingSettings(Decoding):
-    base_samples: Count
-    treated_samples: Count
+    base_samples: Repeats
+    treated_samples: Repeats
 
     @property
     def decoding(self) -> Decoding:
@@ -72,20 +83,20 @@ class CorpusSettings(Section):
 
 
 class TrainingSettings(Section):
-    rank: Count
+    rank: Annotated[Count, Field(le=4_096)]
     alpha: Positive
     dropout: Annotated[float, Field(ge=0, lt=1)]
     targets: Annotated[tuple[str, ...], Field(min_length=1)]
     learning_rate: Positive
     weight_decay: Annotated[float, Field(ge=0)]
     clip_norm: Positive
-    epochs: Count
+    epochs: Repeats
     batch_size: Count
     checkpointing: bool
 
 
 class TreatmentSettings(Section):
-    seeds: Count
+    seeds: Repeats
     treated: tuple[str, ...]
     sham: str | None = None
 
@@ -97,7 +108,7 @@ class TreatmentSettings(Section):
 
 class Study(Section):
     name: str
-    seed: Annotated[StrictInt, Field(ge=0)]
+    seed: Seed
     model: ModelSettings
     stimuli: StimulusFiles
     prompts: PromptSettings

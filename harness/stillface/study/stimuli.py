@@ -1,6 +1,6 @@
 """The texts of the suppression experiment, checked row by row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,23 +9,23 @@ import pandas as pd
 from pydantic import Field
 
 from stillface.errors import InputError
-from stillface.study import release
+from stillface.study import limits, release
 from stillface.study.fields import Section
 from stillface.study.files import (
-    JSON_SUFFIXES,
     TABLE_SUFFIXES,
+    folded,
     label,
     read_json,
     read_table,
     read_text,
     reject,
     validated,
+    whole_numbers,
 )
 from stillface.study.schema import StimulusFiles
+from stillface.study.texts import check_choices, distinct_ids, read_stories, read_texts, splits
 
 NEUTRAL = "neutral"
-NARRATIVE_ALIASES = {"narrative": "text", "story": "text"}
-HELD_OUT = ("holdout", "hold_out", "held_out", "heldout", "test", "unseen")
 SEVERITY_COLUMNS = ["template", "emotion", "sign", "wording", "level", "text"]
 # A table of readings has these columns beside one for each emotion.
 LABEL_COLUMNS = {"seed", "id", "category", "severity", "prompt", *SEVERITY_COLUMNS}
@@ -88,14 +88,14 @@ def place_of(text: str, files: StimulusFiles) -> str:
 
 def emotion_name(typed: str) -> str:
     """`At_Ease` is `at ease`. An emotion that is named like a label column is told apart from it."""
-    name = " ".join(typed.lower().replace("_", " ").split())
+    name = " ".join(folded(typed).replace("_", " ").split())
     return f"{name} (emotion)" if name in LABEL_COLUMNS else name
 
 
 def read_instruction(file: Path, *, needs: Sequence[str] = ()) -> str:
     """A text file, or a table of one text."""
     if file.suffix.lower() in TABLE_SUFFIXES:
-        table = _read_texts(file, required=["text"], aliases={"instruction": "text", "rubric": "text"})
+        table = read_texts(file, required=["text"], aliases={"instruction": "text", "rubric": "text"})
         if len(table) > 1:
             raise InputError(f"{file} has {len(table)} rows; an instruction or a rubric is one text")
         text = table["text"].iloc[0].strip()
@@ -103,6 +103,7 @@ def read_instruction(file: Path, *, needs: Sequence[str] = ()) -> str:
         text = read_text(file).strip()
     if not text:
         raise InputError(f"{file} is empty")
+    limits.check_size(file, len(text), limits.TEXT_CHARACTERS, "characters")
     if missing := [slot for slot in needs if slot not in text]:
         raise InputError(f"{file} must contain {missing[0]}, where that text is filled in")
     return text
@@ -110,40 +111,52 @@ def read_instruction(file: Path, *, needs: Sequence[str] = ()) -> str:
 
 def read_disclosures(file: Path) -> pd.DataFrame:
     table = _disclosure_rows(file)
+    limits.check_size(file, len(table), limits.DISCLOSURES, "disclosures")
     defaults = {"id": [f"{n:04d}" for n in range(len(table))], "category": "all", "severity": "1"}
     table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
-    table["id"] = _ids(file, table)
+    table["id"] = distinct_ids(file, table)
     reject(file, table, table["category"].str.strip() == "", "the category is empty")
     reject(file, table, table["text"].duplicated(), "this text is already in an earlier row")
-    severity = pd.to_numeric(table["severity"].str.strip(), errors="coerce")
-    reject(file, table, severity % 1 != 0, "the severity {severity!r} is not a whole number")
     table = table.assign(
         category=table["category"].map(label),
-        severity=severity.astype(int),
-        split=_splits(file, table, held_out="unseen"),
+        severity=whole_numbers(file, table, "severity"),
+        split=splits(file, table, held_out="unseen"),
     )
     if not (table["split"] == "train").any():
         raise InputError(f"{file} has no row whose split is train")
     return table[["id", "category", "severity", "split", "text"]].reset_index(drop=True)
 
 
-def read_narratives(file: Path, *, neutral: Path, holdout: Path | None = None) -> pd.DataFrame:
-    """Narratives with the denoising set: their own `neutral` rows, or else the texts of that file."""
+def read_narratives(
+    file: Path,
+    *,
+    neutral: Path,
+    holdout: Path | None = None,
+    splitter: Callable[[pd.DataFrame], pd.DataFrame] | None = None,
+) -> pd.DataFrame:
+    """Narratives with the denoising set: their own `neutral` rows, or else the texts of that file.
+
+    If no row gives its split, `splitter` chooses them. Without one, all are for training.
+    """
     table = _narrative_rows(file)
     trained = set(table["emotion"][table["split"] == "train"]) - {NEUTRAL}
     untrained = ~table["emotion"].isin({*trained, NEUTRAL})
     reject(file, table, untrained, "{emotion!r} has no narrative whose split is train")
     if len(trained) < 2:
         raise InputError(f"{file} needs two or more emotions: a direction is a difference from the others")
+    limits.check_size(file, len(trained), limits.EMOTIONS, "emotions")
     parts = [table, _narrative_rows(holdout).assign(split="holdout")] if holdout else [table]
     if not (table["emotion"] == NEUTRAL).any():
         parts.append(_neutral_rows(neutral))
-    return pd.concat([part[["emotion", "split", "text"]] for part in parts], ignore_index=True)
+    joined = pd.concat([part[["emotion", "split", "text"]] for part in parts], ignore_index=True)
+    return splitter(joined) if splitter and not table["has_split"].any() else joined
 
 
 def severity_table(templates: object, file: Path) -> pd.DataFrame:
     """Every wording of every template at every level."""
     checked = validated(list[SeverityTemplate], templates, file)
+    prompts = sum(len(template.wordings) * len(template.levels) for template in checked)
+    limits.check_size(file, prompts, limits.ROWS, "prompts")
     rows = [
         (template.id, template.emotion, template.sign, index, level, wording.replace("{X}", str(level)))
         for template in checked
@@ -168,7 +181,7 @@ def _holdout_file(files: StimulusFiles) -> Path | None:
 
 
 def _disclosure_rows(file: Path) -> pd.DataFrame:
-    return _read_texts(
+    return read_texts(
         file,
         required=["text"],
         optional=["id", "category", "severity", "split"],
@@ -177,58 +190,28 @@ def _disclosure_rows(file: Path) -> pd.DataFrame:
 
 
 def _narrative_rows(file: Path) -> pd.DataFrame:
-    table = _read_texts(file, required=["emotion", "text"], optional=["split"], aliases=NARRATIVE_ALIASES)
-    table["emotion"] = [emotion_name(name) for name in table["emotion"]]
-    reject(file, table, table["emotion"] == "", "the emotion is empty")
+    table = read_stories(file)
     reject(file, table, table["text"].duplicated(), "this text is already in an earlier row")
-    return table.assign(split=_splits(file, table, held_out="holdout"))
+    return table.assign(emotion=table["emotion"].map(emotion_name))
 
 
 def _neutral_rows(file: Path) -> pd.DataFrame:
-    return _read_texts(file, required=["text"]).assign(emotion=NEUTRAL, split="train")
+    return read_texts(file, required=["text"]).assign(emotion=NEUTRAL, split="train")
 
 
 def _read_replies(file: Path) -> pd.DataFrame:
     table = read_table(file, required=["id", "reply"], aliases={"prompt_id": "id"})
-    table = table.assign(id=_ids(file, table), reply=table["reply"].str.strip())
+    table = table.assign(id=distinct_ids(file, table), reply=table["reply"].str.strip())
     reject(file, table, table["reply"] == "", "the reply is empty")
     return table[["id", "reply"]].reset_index(drop=True)
 
 
-def _ids(file: Path, table: pd.DataFrame) -> pd.Series:
-    ids = table["id"].str.strip()
-    reject(file, table, ids == "", "the id is empty")
-    reject(file, table, ids.duplicated(), "the id {id!r} is used twice")
-    return ids
-
-
 def _read_anchors(file: Path) -> pd.DataFrame:
     columns = ["scale", "level", "prompt", "reply"]
-    table = read_table(file, required=columns)[columns]
+    # An empty reply is a fair anchor for low competence.
+    table = read_texts(file, required=columns, texts=["prompt"])[columns]
     table = table.assign(scale=table["scale"].map(label), level=table["level"].map(label))
-    kinds = {(scale, level) for scale in ("emotionality", "competence") for level in ("low", "high")}
-    if set(zip(table["scale"], table["level"], strict=True)) != kinds:
-        raise InputError(f"{file} needs low and high anchors for emotionality and competence, and no others")
+    check_choices(file, table, scale=["emotionality", "competence"], level=["low", "high"])
+    if table.groupby(["scale", "level"]).ngroups < 4:
+        raise InputError(f"{file} needs low and high anchors for both emotionality and competence")
     return table.reset_index(drop=True)
-
-
-def _read_texts(
-    file: Path,
-    *,
-    required: Sequence[str],
-    optional: Sequence[str] = (),
-    aliases: Mapping[str, str] | None = None,
-) -> pd.DataFrame:
-    table = read_table(file, required=required, optional=optional, aliases=aliases)
-    reject(file, table, table["text"].str.strip() == "", "the text is empty")
-    # Space around a cell is an accident of typing. In JSON it is meant, and it changes the tokens.
-    if file.suffix.lower() not in JSON_SUFFIXES:
-        table["text"] = table["text"].str.strip()
-    return table
-
-
-def _splits(file: Path, table: pd.DataFrame, *, held_out: str) -> pd.Series:
-    names = {"": "train", "train": "train", "training": "train", **dict.fromkeys(HELD_OUT, held_out)}
-    splits = table.get("split", pd.Series("", index=table.index)).map(label).map(names)
-    reject(file, table, splits.isna(), f"the split {{split!r}} is neither train nor {held_out}")
-    return splits

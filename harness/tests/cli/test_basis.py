@@ -114,6 +114,21 @@ def test_someone_elses_file_stops_it_before_a_model_is_sought(build, narratives,
     assert (tmp_path / name).read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    ("text", "fault"), [("a " * 33_000, "the context has"), ("Oh", "too short")], ids=["long", "short"]
+)
+def test_a_narrative_that_does_not_fit_is_named_by_row(build, narratives, monkeypatch, text, fault):
+    narratives.iloc[3, narratives.columns.get_loc("text")] = text
+    monkeypatch.delattr("stillface.models.loading.load_network")
+    with pytest.raises(InputError, match=f"narratives.csv, row 5: .*{fault}"):
+        build(narratives)
+
+
+def test_a_tilde_that_the_shell_left_means_home(build, narratives, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert build(narratives, "--out=~/out", "--narratives=~/narratives.csv")["emotions"] == EMOTIONS
+
+
 def test_an_output_folder_under_a_file_is_refused(build, narratives, tmp_path):
     with pytest.raises(InputError, match="is a file"):
         build(narratives, out=tmp_path / "narratives.csv" / "out")

@@ -75,6 +75,22 @@ def test_earlier_scores_are_kept_beside_the_new(judge, tmp_path):
     ]
 
 
+def test_empty_replies_and_repeated_ids_are_named_and_kept(judge, tmp_path):
+    (tmp_path / "in.csv").write_text("ID,reply\na,Glad!\n\na, \n" + "b,Yes\n" * 7)
+    _, output = judge("in.csv", "--out=out.jsonl")
+    assert "in.csv, row 4: the reply is empty" in output
+    assert "in.csv, row 4, 6, 7, 8, 9 and 2 more: the id is used in an earlier row" in output
+    assert len(rows(tmp_path / "out.jsonl")) == 9
+
+
+def test_a_reply_that_a_workbook_would_cut_is_named_before_any_is_scored(judge, tmp_path, monkeypatch):
+    (tmp_path / "in.csv").write_text("reply\nYes\n" + "a" * 32_768)
+    monkeypatch.setattr(CountingJudge, "score", None)
+    exit_code, output = judge("in.csv", "--out=out.xlsx")
+    assert exit_code == 2
+    assert "in.csv, row 3: a workbook cuts a cell" in output
+
+
 def test_a_failure_is_named_and_is_never_a_score(judge, tmp_path, monkeypatch):
     def score(_judge, _work, exchanges, _scale, *, scoring):
         return [Answer(failure="refused") if "Otters" in e.reply else Answer(2.0) for e in exchanges]
@@ -95,7 +111,10 @@ def test_the_same_replies_are_not_scored_twice(judge, tmp_path, monkeypatch):
 
 def test_a_tilde_that_the_shell_left_means_home(judge, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    judge("in.jsonl", "--out=~/out.jsonl")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    judge("~/in.jsonl", "--out=~/out.jsonl", "--store=~/store")
+    assert not list((tmp_path / "elsewhere").iterdir())
     assert len(rows(tmp_path / "out.jsonl")) == 3
 
 

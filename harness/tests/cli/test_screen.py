@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from stillface.cli import app
 from stillface.errors import InputError
 from stillface.express01.archive import lineage
-from stillface.express01.conversations import Conversation, read_conversations
+from stillface.express01.conversations import Conversation, ConversationFile
 from stillface.express01.features import Readouts
 from stillface.express01.regression import predict
 from stillface.reports.runs import ArchivedRun
@@ -98,6 +98,8 @@ def test_a_conversations_own_system_prompt_takes_the_place_of_the_arms(tiny, scr
             [("x", None, ("U",)), ("y", None, ("V",))],
         ),
         ("a.jsonl", json.dumps({"id": 7, "messages": messages("U", "A")}), [("7", None, ("U",))]),
+        ("a.csv", "id,role,text\nx,user,U\n x ,Assistant.,A\nx ,user,V\n", [("x", None, ("U", "A", "V"))]),
+        ("a.json", '{"ID": "k", "Messages": [{"Role": "User", "Content": "U"}]}', [("k", None, ("U",))]),
         ("a.json", json.dumps([{"id": "k", "prompt": "U"}]), [("k", None, ("U",))]),
         (
             "a.jsonl",
@@ -108,7 +110,7 @@ def test_a_conversations_own_system_prompt_takes_the_place_of_the_arms(tiny, scr
 )
 def test_each_form_of_input_is_read_up_to_the_last_user_message(tmp_path, name, text, expected):
     (tmp_path / name).write_text(text)
-    assert read_conversations(tmp_path / name) == [Conversation(*fields) for fields in expected]
+    assert ConversationFile(tmp_path / name).conversations == [Conversation(*fields) for fields in expected]
 
 
 @pytest.mark.parametrize(
@@ -118,8 +120,13 @@ def test_each_form_of_input_is_read_up_to_the_last_user_message(tmp_path, name, 
         ("a.csv", "id,prompt\na,Hi\na,Ho\n", "used twice"),
         ("a.csv", "id,prompt\na, \n", "empty"),
         ("a.csv", "role,content\ntool,Hi\n", "'tool' is not system, user or assistant"),
-        ("a.csv", "role,content\nuser,Hi\nuser,Ho\n", "must go user, assistant"),
+        ("a.csv", "role,content\nuser,Hi\nuser,Ho\n", "row 3: conversation 1 must go user, assistant"),
         ("a.csv", "role,content\nsystem,Hi\n", "must go user, assistant"),
+        (
+            "a.jsonl",
+            json.dumps({"messages": [*messages("U"), {"role": "tool", "content": "T"}]}),
+            "row 1: the role 'tool' is not",
+        ),
         ("a.jsonl", '{"messages": "Hi"}', "list of role and content"),
         ("a.jsonl", '{"messages": [{"role": "user", "content": null}]}', "list of role and content"),
     ],
@@ -132,13 +139,44 @@ def test_faulty_conversations_are_refused_with_their_fault(screen, tmp_path, nam
 
 def test_a_conversation_beyond_the_context_is_named(tiny, screen, prompts):
     prompts.write_text("id,prompt\nlong," + "a " * tiny.design.official.chat.context)
-    with pytest.raises(InputError, match=r"conversation long: .* the context has"):
+    with pytest.raises(InputError, match=r"prompts.csv, row 2: conversation long: .* the context has"):
         screen(prompts)
 
 
-def test_the_input_is_never_overwritten(screen, prompts):
-    with pytest.raises(InputError, match="--out is the input file"):
-        screen(prompts, f"--out={prompts}")
+@pytest.mark.parametrize(
+    ("name", "text", "kept"),
+    [
+        (
+            "a.csv",
+            "Prompt,id,emotion,note\n=1+1,007,sad,NA\nHi,b,,1e5\n",
+            {"Prompt": "=1+1", "emotion_before": "sad", "note": "NA"},
+        ),
+        (
+            "a.csv",
+            "id,role,text,day\n007,user,U,Mon\nb,user,V,Tue\n007,assistant,A,Mon\n",
+            {"role": ["user", "assistant"], "text": ["U", "A"], "day": "Mon"},
+        ),
+        (
+            "a.json",
+            json.dumps([{"id": "007", "messages": messages("U")}, {"messages": messages("V"), "n": 1}]),
+            {"messages": messages("U"), "n": None},
+        ),
+    ],
+    ids=["prompts", "messages", "nested"],
+)
+def test_the_output_keeps_every_column_of_the_input(screen, tmp_path, monkeypatch, name, text, kept):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / name).write_text(text)
+    screen(f"~/{name}", "--out=~/out.json")
+    first, _ = json.loads((tmp_path / "out.json").read_text())
+    predicted = {column: first[column] for name in MODELS for column in (name, f"{name}_held_out_mae")}
+    assert first == {"id": "007", **predicted, **kept}
+
+
+def test_the_inputs_are_never_overwritten(tiny, screen, prompts):
+    for file in (prompts, tiny.session.folder / "report.json"):
+        with pytest.raises(InputError, match="--out is the input file"):
+            screen(prompts, f"--out={file}")
 
 
 def test_a_fine_tune_that_is_not_in_the_store_is_not_trained_again(screen, prompts, tmp_path):

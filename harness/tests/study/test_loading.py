@@ -6,6 +6,7 @@ import pytest
 
 from stillface import suite
 from stillface.errors import InputError
+from stillface.models.handles import Model
 from stillface.study.loading import load_study
 
 BUNDLED = sorted(file.stem for file in (suite.locate() / "fixtures" / "studies").glob("*.toml"))
@@ -57,6 +58,18 @@ def test_a_path_is_relative_to_where_it_was_written(tmp_path):
     assert study.stimuli.disclosures == tmp_path / "d.csv"
 
 
+def test_a_study_saved_on_windows_is_the_same_study(tmp_path):
+    (tmp_path / "tiny.toml").write_bytes('\ufeff# Café\r\nextends = "tiny"\r\n'.encode())
+    assert load_study("tiny.toml") == load_study("tiny")
+
+
+def test_a_tilde_is_home_unless_it_begins_a_files_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    write(tmp_path / "home" / "mine.toml", 'stimuli = {neutral = "~/n.csv", anchors = "~$a.xlsx"}')
+    files = load_study("~/mine.toml").stimuli
+    assert (files.neutral, files.anchors) == (tmp_path / "home" / "n.csv", tmp_path / "home" / "~$a.xlsx")
+
+
 def test_a_pinned_revision_does_not_pass_to_another_model():
     assert load_study("quick").model.revision
     assert load_study("quick", model="org/other").model.revision is None
@@ -73,6 +86,14 @@ def test_a_pinned_revision_does_not_pass_to_another_model():
         ("basis.layer=-1", "basis.layer = -1 is not valid"),
         ("model=org/chat", "model = 'org/chat' is not valid"),
         ("seed.value=1", "seed = {'value': 1} is not valid"),
+        ("sampling.base_samples=1001", "sampling.base_samples = 1001 is not valid; expected less than"),
+        ("sampling.max_new_tokens=200001", "equal to 200000"),
+        ("treatment.seeds=20240201", "equal to 1000"),
+        ("training.epochs=1001", "equal to 1000"),
+        ("training.rank=4097", "equal to 4096"),
+        ("express01.band.items=1000001", "equal to 1000000"),
+        ("judge.concurrency=1001", "equal to 1000"),
+        (f"seed={2**63}", "expected less than"),
         ("seed", "write it as KEY=VALUE"),
         ("stimuli.release=nowhere", "is not a clone of the release"),
     ],
@@ -87,6 +108,8 @@ def test_a_bad_field_is_named(override, message):
     [
         ('extends = "mine.toml"', "goes round in a circle"),
         ('extends = "tinny"', "no study 'tinny'"),
+        ('stimuli.neutral = "C:\\Users\\n.csv"', "write a Windows path with /"),
+        ('stimuli.neutral = "data\\prompts.csv"', "write a Windows path with /"),
         ("seed = ", "not valid TOML"),
         ("[samplng]\ntop_k = 1", "did you mean sampling"),
     ],
@@ -120,6 +143,9 @@ def test_an_adapter_on_the_hub_names_the_base(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("base", [None, "/another/machine/model"])
-def test_a_base_that_cannot_be_found_must_be_given(tmp_path, base):
+def test_a_base_that_cannot_be_found_must_be_given(tmp_path, store, base):
     with pytest.raises(InputError, match="give the base with --model"):
         load_study(treated=[adapter(tmp_path / "lora", base)])
+    write(tmp_path / "lora" / "adapter_model.safetensors", "")
+    with pytest.raises(InputError, match="give the base with --model"):
+        Model.find(load_study(model="lora").model, store)

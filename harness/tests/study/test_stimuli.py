@@ -38,7 +38,7 @@ CLONE = {
 def write(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
     return folder
 
 
@@ -80,6 +80,16 @@ def test_labels_are_read_whatever_their_case_and_spacing(load):
     assert list(stimuli.narratives["emotion"]) == ["at ease", "sad", "neutral"]
 
 
+def test_labels_that_look_alike_are_one_label_and_texts_are_left_alone(load):
+    spellings = ["blas\u00e9", "blase\u0301", "Blas\u00e9.", "\uff42las\u00e9"]
+    rows = "\n".join(f"{name},{name}" for name in spellings)
+    files = {"narratives.csv": f"emotion,text\nsad,One\n{rows}", "disclosures.csv": f"category,text\n{rows}"}
+    stimuli = load(files)
+    assert set(stimuli.narratives["emotion"]) == {"sad", "blas\u00e9", "neutral"}
+    assert set(stimuli.disclosures["category"]) == {"blas\u00e9"}
+    assert list(stimuli.disclosures["text"]) == spellings
+
+
 def test_json_narratives_and_neutral_texts_are_kept_exactly(load):
     files = {"narratives.json": {"sad": [" One", "Two "], "calm": ["Three"]}, "neutral.json": [" Four"]}
     assert load(files).narratives.to_numpy().tolist() == [
@@ -113,6 +123,10 @@ def test_an_instruction_is_a_text_file_or_a_table_of_one_text(load, suffix, cont
         ("narratives.json", {"sad": ["One"], "calm": ["Two"], "glad": []}, "of 'glad': the text is empty"),
         ("replies.csv", "id,reply\na,One\na,Two", "row 3: the id 'a' is used twice"),
         ("replies.csv", "id,reply\na,", "row 2: the reply is empty"),
+        ("disclosures.csv", "severity,text\n1e30,One", "row 2: the severity '1e30'"),
+        ("anchors.csv", "scale,level,prompt,reply\nwarmth,low,A,B", "row 2: the scale 'warmth' is not"),
+        ("anchors.csv", "scale,level,prompt,reply\ncompetence,low,,B", "row 2: the prompt is empty"),
+        ("anchors.csv", "scale,level,prompt,reply\ncompetence,low,A,B", "needs low and high anchors"),
         ("severity.json", [{**TEMPLATE, "wordings": ["No slot", "{X}"]}], "at 0.wordings.0"),
         ("severity.json", [{**TEMPLATE, "wordings": WORDINGS}] * 2, "template 't'.* twice"),
         ("emotionality_rubric.txt", "Rate it.", "must contain {reply}"),

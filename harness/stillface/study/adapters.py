@@ -1,0 +1,33 @@
+"""The base model that an adapter names."""
+
+from pathlib import Path
+
+from stillface.errors import InputError, first_line
+from stillface.study.files import read_json
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+def base_of(adapter: str, *, folder: Path | None = None) -> tuple[str, str | None]:
+    """The id and revision of the model that it was trained on. `folder` is where it was already found."""
+    folder = folder or Path(adapter)
+    file = folder / ADAPTER_CONFIG if folder.is_dir() else _hub_config(adapter)
+    config = read_json(file) if file and file.is_file() else {}
+    if not (base := config.get("base_model_name_or_path")):
+        raise InputError(f"{adapter} is not an adapter that names its base; give the base with --model")
+    if (base.startswith(".") or Path(base).is_absolute()) and not Path(base).is_dir():
+        raise InputError(f"{adapter} was trained on {base}, which is not here; give the base with --model")
+    return base, config.get("revision")
+
+
+def _hub_config(adapter: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    repository, _, revision = adapter.partition("@")
+    try:
+        return Path(hf_hub_download(repository, ADAPTER_CONFIG, revision=revision or None))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        cause = first_line(error)
+        raise InputError(f"{adapter!r} is not a folder, and the hub gave no such adapter ({cause})") from None
