@@ -1,7 +1,7 @@
 """Delimited text and workbooks as rows of cells, each cell the text that the user sees."""
 
 import csv
-import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,9 @@ def by_separator(file: Path, text: str) -> Iterator[Grid]:
     named = "\t" if file.suffix.lower() == ".tsv" else ","
     broken = None
     for separator in sorted(SEPARATORS, key=lambda each: (top.count(each), each == named), reverse=True):
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+        # A StringIO would copy the text, at four bytes a character.
+        lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         grid: Grid = {}
         number = 0
         try:
