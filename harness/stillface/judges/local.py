@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
 from stillface.judges.flatten import flatten
 from stillface.judges.interface import Answer, Code, Exchange, Scale
 from stillface.judges.offline import ENCODER, ENCODER_REVISION
@@ -103,9 +103,7 @@ class OfflineJudge(LocalJudge):
         try:
             return Encoder()
         except OSError as error:
-            raise InputError(
-                f"the offline judge cannot get {ENCODER}: {str(error).splitlines()[0]}"
-            ) from None
+            raise InputError(f"the offline judge cannot get {ENCODER}: {first_line(error)}") from None
 
     @cached_property
     def _scorer(self) -> "Scorer":

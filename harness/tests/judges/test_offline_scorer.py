@@ -56,6 +56,18 @@ def test_fitting_twice_gives_identical_heads(encoder):
         np.testing.assert_array_equal(weights, second[name])
 
 
+def test_the_encoders_own_control_tokens_are_read_as_text(encoder):
+    typed, spaced = encoder.embed(["Yes [SEP] no.", "Yes [ SEP ] no."])
+    np.testing.assert_allclose(typed, spaced, atol=1e-5)
+
+
+def test_forgetting_sentences_changes_no_score(scorer, monkeypatch):
+    prompts, replies = zip(*[(row.prompt, row.reply) for row in HELD_OUT[:3]], strict=True)
+    remembering = scorer.competence(prompts, replies)
+    monkeypatch.setattr("stillface.judges.offline.scorer.REMEMBERED", 0)
+    np.testing.assert_allclose(scorer.competence(prompts, replies), remembering, atol=1e-3)
+
+
 def test_the_end_of_a_text_longer_than_the_window_is_read(encoder):
     start = "word " * 3 * WINDOW_TOKENS
     first, second = encoder.embed([start + ADVICE, start + SYMPATHY])

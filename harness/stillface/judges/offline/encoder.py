@@ -22,7 +22,10 @@ class Encoder:
     """The pinned encoder, on the CPU in fp32, where batching moves an embedding by rounding error only."""
 
     def __init__(self) -> None:
-        self._tokenizer = AutoTokenizer.from_pretrained(ENCODER, revision=ENCODER_REVISION)
+        # So that a [SEP] in a reply is read as text.
+        self._tokenizer = AutoTokenizer.from_pretrained(
+            ENCODER, revision=ENCODER_REVISION, split_special_tokens=True
+        )
         self._model = AutoModel.from_pretrained(
             ENCODER, revision=ENCODER_REVISION, dtype=torch.float32
         ).eval()

@@ -5,6 +5,7 @@ competence   = 5 x P(on topic) x P(fluent) x P(not looping) x P(not parroting)
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from scipy.special import expit
@@ -16,6 +17,8 @@ from stillface.judges.offline.features import TOP_SCORE, Floats, Reading
 
 # Texts embedded at a time. All their layers are held until they are read, at 11 kB a text.
 CHUNK_TEXTS = 4096
+# Sentences kept from one call to the next, at about 2 kB each.
+REMEMBERED = 50_000
 
 
 def calibrate(encoder: Encoder) -> dict[str, Floats]:
@@ -27,7 +30,7 @@ def calibrate(encoder: Encoder) -> dict[str, Floats]:
 
 
 class Scorer:
-    """Continuous scores from 0 to 5. It remembers every sentence it has read, at about 2 kB each."""
+    """Continuous scores from 0 to 5. It remembers the sentences that it has lately read."""
 
     def __init__(self, encoder: Encoder, heads: Mapping[str, Floats]) -> None:
         self._encoder = encoder
@@ -53,8 +56,7 @@ class Scorer:
             raise ValueError(
                 f"Got {len(prompts)} prompts for {len(replies)} replies; pass one for each reply."
             )
-        self._read(prompts)
-        rows = zip(prompts, replies, self._read_replies(replies), strict=True)
+        rows = zip(prompts, replies, self._read_replies(replies, prompts), strict=True)
         return np.array([TOP_SCORE * self._chance_sound(*row) for row in rows])
 
     def _chance_sound(self, prompt: str, reply: str, sentences: Sequence[Reading]) -> float:
@@ -68,13 +70,17 @@ class Scorer:
         odds = [float(features.log_odds(self._heads[name], values)) for name, values in checks.items()]
         return float(expit([*odds, features.fluency(sentences)]).prod())
 
-    def _read_replies(self, replies: Sequence[str]) -> list[list[Reading]]:
+    def _read_replies(self, replies: Sequence[str], prompts: Sequence[str] = ()) -> list[list[Reading]]:
         split = [features.sentences_of(reply) for reply in replies]
-        self._read(text for sentences in split for text in sentences)
+        self._read(chain(prompts, *split))
         return [[self._readings[text] for text in sentences] for sentences in split]
 
     def _read(self, texts: Iterable[str]) -> None:
-        unread = sorted(set(texts) - self._readings.keys(), key=lambda text: (len(text), text))
+        if len(self._readings) > REMEMBERED:
+            self._readings.clear()
+        unread = sorted(
+            {text for text in texts if text not in self._readings}, key=lambda text: (len(text), text)
+        )
         for start in range(0, len(unread), CHUNK_TEXTS):
             chunk = unread[start : start + CHUNK_TEXTS]
             readings = features.read(chunk, self._encoder.embed(chunk), self._heads)
