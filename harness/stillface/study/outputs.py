@@ -13,8 +13,8 @@ import pandas as pd
 from stillface.errors import InputError
 from stillface.study.files import JSON_SUFFIXES, TABLE_SUFFIXES, as_text, label, reject
 
-# What a spreadsheet would run. A signed number is harmless.
-FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+)?%?\Z)[=+\-@\t\r]")
+# What a spreadsheet would run; some skip blanks or take full-width signs. A signed number is harmless.
+FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+)?%?\Z)([\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 # Excel cuts a longer text, and rounds a whole number of more than 15 digits.
 CELL_CHARACTERS = 32_767
 EXACT_NUMBERS = 10**15

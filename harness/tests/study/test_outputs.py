@@ -12,7 +12,7 @@ from stillface.study.outputs import write_table
 
 SUFFIXES = [".csv", ".tsv", ".json", ".jsonl", ".xlsx"]
 TYPED = ["NA", "007", "1e5", "-1e5", "TRUE", "01/02/2024", 'Café, "at last"', "a\tb\nc", "\x1b[32m{x}"]
-FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)"]
+FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1+1", "\uff1d1+1"]
 
 
 def round_trip(file, texts):
