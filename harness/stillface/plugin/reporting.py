@@ -29,6 +29,8 @@ class Reporter:
         self.begun = self.finished = 0
         # False in a session with no claim in it, which is left as pytest would have it.
         self.active = False
+        # What could not be made of the page, the figures and the CSV. It changes no exit code.
+        self.unmade: list[str] = []
 
     @property
     def terminal(self) -> Any:
@@ -94,6 +96,8 @@ class Reporter:
         yield
         for problem in self.ledger.problems:
             self._show(f"NOT A VALID RUN: {problem}", red=True)
+        for failure in self.unmade:
+            self._show(f"warning: {failure}", yellow=True)
         if folder:
             for line in (*summary_lines(self.ledger, complete=complete), f"report: {folder}"):
                 self._show(line)
@@ -156,8 +160,33 @@ class Reporter:
             **self.ledger.report(),
         }
         folder = write_run(self.recorder.reports, report, self.ledger.tables, started=self.started)
+        self._complete(folder)
+        self._tell_junit({**report, "run": folder.name})
         here = self.config.invocation_params.dir
         return folder.relative_to(here) if folder.is_relative_to(here) else folder
+
+    def _complete(self, folder: Path) -> None:
+        # Imported here, so that `--help` and collection do not pay for it.
+        from stillface.reports.readable import complete_run
+
+        store = self.recorder._folder("store", default=".stillface")
+        # A run that needed no store does not start one.
+        cache = store / "readable" if store.is_dir() else None
+        # A claim's source is given from pytest's root.
+        self.unmade = complete_run(folder, self.ledger.tables, root=self.config.rootpath, cache=cache)
+
+    def _tell_junit(self, report: dict[str, Any]) -> None:
+        """A CI server sees only tests, and passing tests do not show that a run is whole and valid."""
+        properties = {
+            **{name: report[name] for name in ("run", "valid", "complete", "exit_code")},
+            "problems": "; ".join(report["problems"]),
+            "deselected": len(report.get("deselected", ())),
+            "prereg": report["prereg"]["status"],
+        }
+        for plugin in self.config.pluginmanager.get_plugins():
+            if type(plugin).__name__ == "LogXML":
+                for name, value in properties.items():
+                    plugin.add_global_property(name, value)
 
     def _activate(self) -> None:
         if self.terminal and not self.active:

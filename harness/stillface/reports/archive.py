@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import InputError
-from stillface.store.results import whole_folder
+from stillface.store.results import DRAFT, whole_folder
 
 FORMAT = 1
 
@@ -54,20 +54,44 @@ def write_run(
     while (folder := reports / f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}").exists():
         continue
     listed = {
-        name: {"file": f"tables/{quote(name, safe=' ')}.parquet", "sha256": hashlib.sha256(data).hexdigest()}
+        name: {"file": f"tables/{file_name(name)}.parquet", "sha256": hashlib.sha256(data).hexdigest()}
         for name, data in sorted(tables.items())
     }
-    contents = plain({"format": FORMAT, "run": folder.name, **report, "tables": listed})
-    text = json.dumps(contents, indent=1, ensure_ascii=False, allow_nan=False)
+    contents = plain({"format": FORMAT, "run": folder.name, **report, "tables": listed, "files": {}})
     try:
         with whole_folder(folder) as draft:
             (draft / "tables").mkdir()
             for name, data in tables.items():
                 (draft / listed[name]["file"]).write_bytes(data)
-            (draft / "report.json").write_text(text + "\n", encoding="utf-8")
+            (draft / "report.json").write_bytes(_encoded(contents))
     except OSError as error:
         raise _unwritable(reports, error) from None
     return folder
+
+
+def list_files(folder: Path, files: Mapping[str, str]) -> None:
+    """Enter the hashes of files that were added to a run's folder once its data were safe."""
+    contents = json.loads((folder / "report.json").read_bytes())
+    write_file(folder / "report.json", _encoded({**contents, "files": dict(sorted(files.items()))}))
+
+
+def write_file(file: Path, data: bytes) -> None:
+    """Whole or not at all."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{secrets.token_hex(4)}{DRAFT}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def file_name(table: str) -> str:
+    return quote(table, safe=" ")
+
+
+def _encoded(contents: Mapping[str, Any]) -> bytes:
+    return (json.dumps(contents, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
 
 
 def _unwritable(reports: Path, error: OSError) -> InputError:

@@ -1,17 +1,27 @@
 """The folder that a run leaves."""
 
+import errno
+import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from plugin.sessions import Suite
-from plugin.toys import HOLDS, MEASURES, MISSES
+from plugin.toys import HOLDS, MEASURES, MISSES, gated
 
 from stillface.provenance import without_home
 from stillface.reports.archive import plain, write_run
 from stillface.statistics.verdicts import Verdict
+
+DRAWS = """
+def test_draws(run, claim):
+    run.archive("treated_directions", pd.DataFrame({"emotion": ["a"], "shift": 1.0, "low": 0.0, "high": 2.0}))
+    run.archive("claims", pd.DataFrame({"mine": [1]}))
+    claim(1).is_above(0)
+"""
 
 
 def contents(folder):
@@ -82,5 +92,70 @@ def test_looking_at_the_real_suite_imports_no_torch_and_creates_nothing(tmp_path
     imported = {line.rpartition("| ")[2] for line in session.saying("import time:")}
     assert session.exit_code == 0
     assert "stillface.lab" in imported
-    assert not imported & {"torch", "transformers", "anthropic"}
+    assert not imported & {"torch", "transformers", "anthropic", "matplotlib", "jinja2"}
     assert {path for path in tmp_path.rglob("*") if "__pycache__" not in path.parts} == before
+
+
+def assert_listed_files_are_the_rest(session):
+    report, found = session.report, contents(session.folder)
+    hashes = {
+        file.relative_to(session.folder).as_posix(): hashlib.sha256(found[file]).hexdigest() for file in found
+    }
+    del hashes["report.json"]
+    assert hashes == report["files"] | {table["file"]: table["sha256"] for table in report["tables"].values()}
+
+
+def test_a_run_lists_its_page_figures_and_csv_with_their_hashes(toy):
+    session = toy.having(DRAWS).run()
+    spreadsheets = {"csv/claims.csv", "csv/claims (table).csv", "csv/treated_directions.csv"}
+    assert set(session.report["files"]) == {"report.html", "figures/spectrum.svg", *spreadsheets}
+    assert_listed_files_are_the_rest(session)
+    assert "def test_draws(run, claim):" in (session.folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_an_unchanged_second_run_has_the_same_figures_without_importing_matplotlib(toy):
+    first = toy.having(DRAWS).run()
+    second = toy.spawn(python=["-X", "importtime"])
+    assert second.saying("jinja2")
+    assert not second.saying("matplotlib")
+    (folder,) = set((toy.folder / "reports").iterdir()) - {first.folder}
+    assert (folder / "figures/spectrum.svg").read_bytes() == (
+        first.folder / "figures/spectrum.svg"
+    ).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("part", "error", "warning"),
+    [
+        ("figures.canvas.Chart.svg", ImportError("no matplotlib"), "the figure spectrum was not drawn"),
+        ("readable.page", ValueError("bad template"), "report.html was not written: ValueError"),
+        ("readable.write_file", OSError(errno.ENOSPC, "No space left"), "was not written: No space left"),
+        ("spreadsheets.table_csv", KeyboardInterrupt(), "were interrupted"),
+    ],
+)
+def test_the_data_and_the_exit_code_outlast_any_failure_of_the_rest(toy, monkeypatch, part, error, warning):
+    def fail(*_arguments, **_options):
+        raise error
+
+    monkeypatch.setattr(f"stillface.reports.{part}", fail)
+    session = toy.having(DRAWS).run()
+    assert (session.exit_code, session.verdicts) == (0, {"draws": "supported"})
+    assert len(session.report["tables"]) == 2
+    assert session.saying(warning)
+    assert_listed_files_are_the_rest(session)
+
+
+def test_junit_says_whether_the_run_was_valid_and_whole(toy):
+    session = toy.having(gated(0.5), HOLDS).run("--junitxml=junit.xml", "-k", "protected")
+    entries = ElementTree.parse(toy.folder / "junit.xml").findall("testsuite/properties/property")
+    properties = {entry.get("name"): entry.get("value") for entry in entries}
+    assert properties.pop("problems").startswith("gate failed: ruler_is_straight")
+    expected = {
+        "valid": "False",
+        "complete": "True",
+        "exit_code": "2",
+        "deselected": "1",
+        "prereg": "unsealed",
+    }
+    assert properties == {"run": session.folder.name, **expected}
+    assert "This is not a valid run." in (session.folder / "report.html").read_text(encoding="utf-8")

@@ -1,0 +1,1 @@
+"""The report's figures and quoted outputs, made from a run's tables."""

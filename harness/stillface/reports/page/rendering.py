@@ -1,0 +1,79 @@
+"""From a report and its exhibits to HTML. Every value is escaped: no template marks one as safe."""
+
+import base64
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stillface.reports.figures.exhibits import Exhibits
+from stillface.reports.page import wording
+from stillface.reports.page.answer import answer
+from stillface.reports.page.cautions import SEALS, amendment, cautions
+from stillface.reports.page.sources import sources
+from stillface.reports.page.verdicts import EXPERIMENTS, gauge, groups
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+def page(report: Mapping[str, Any], exhibits: Exhibits, *, root: Path, afterwards: bool = False) -> str:
+    """The claims' sources are read under `root`. `afterwards` says that the run itself is over."""
+    claims, seal = report["claims"], report.get("prereg", {"status": "unsealed"})
+    tests = sources(claims, root)
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            report=report,
+            seal=seal,
+            cautions=list(cautions(report)),
+            answer=answer(report),
+            counted=[claim for claim in claims if claim["kind"] in ("claim", "control")],
+            groups=groups(claims),
+            gates=[claim for claim in claims if claim["kind"] == "gate"],
+            rows={claim["id"]: f"claim-{index}" for index, claim in enumerate(claims)},
+            sources=tests,
+            anchors={place: f"source-{index}" for index, place in enumerate(tests)},
+            afterwards=afterwards,
+            exhibits=exhibits.made,
+            numbers={name: number for number, name in enumerate(exhibits.charts, start=1)},
+            failures=exhibits.failures,
+        )
+    )
+
+
+@cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        # Any section of a report may be absent.
+        undefined=jinja2.ChainableUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"EXPERIMENTS": EXPERIMENTS, "SEALS": SEALS, "gauge": gauge}
+    environment.filters |= {
+        "number": wording.number,
+        "interval": wording.interval,
+        "tally": wording.tally,
+        "counted": wording.counted,
+        "amendment": amendment,
+        "flat": _flat,
+        "token": lambda text: (text or "").replace("\n", "↵").strip() or "·",
+        "base64": lambda text: base64.b64encode(text.encode()).decode(),
+    }
+    return environment
+
+
+def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Nested settings by their dotted names, as `--set` takes them. Those that are unset are left out."""
+    for name, value in section.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

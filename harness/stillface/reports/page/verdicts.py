@@ -1,0 +1,83 @@
+"""The verdict table: its groups, and the small plot of each estimate against its rule."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stillface.reports.page.wording import Record
+
+EXPERIMENTS = {"suppression": "ICMI-029", "express01": "Express01"}
+KINDS = {"claim": "claims", "control": "controls"}
+# In pixels. The margin keeps a dot at either extreme whole.
+WIDTH, MARGIN, LANE = 110, 7, 7
+# More seeds than this would not fit a row. All are listed under it.
+MAX_LANES = 4
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Where things lie along one row's own scale."""
+
+    # The span that supports the claim, and the thresholds that bound it.
+    span: tuple[float, float]
+    thresholds: list[float]
+    # For each seed: its height, the estimate, and the ends of the interval.
+    marks: list[tuple[float, ...]]
+    height: int
+    width: int = WIDTH
+
+
+def groups(claims: Sequence[Record]) -> dict[str, list[Record]]:
+    """By heading: the primary claims, each experiment's, the user's own, and what is exploratory."""
+
+    def heading(claim: Record) -> str:
+        if claim["kind"] == "exploratory":
+            return "Exploratory, not preregistered"
+        if claim["primary"]:
+            return "Primary claims"
+        return f"{EXPERIMENTS.get(claim['experiment'], 'Other')} {KINDS[claim['kind']]}"
+
+    named = [f"{name} {kind}" for name in (*EXPERIMENTS.values(), "Other") for kind in KINDS.values()]
+    grouped: dict[str, list[Record]] = {name: [] for name in ("Primary claims", *named)}
+    for claim in claims:
+        if claim["kind"] != "gate":
+            grouped.setdefault(heading(claim), []).append(claim)
+    return {name: members for name, members in grouped.items() if members}
+
+
+def gauge(claim: Record) -> Gauge | None:
+    rule = re.fullmatch(r"(>=?|<=?|=|within) ±?(\S+)", claim["rule"] or "")
+    seeds = [seed for seed in claim["seeds"] or [claim] if seed["estimate"] is not None][:MAX_LANES]
+    if not rule or not seeds or not math.isfinite(bound := float(rule[2])):
+        return None
+    # A lone point on a scale of its own would always lie equally far from the threshold.
+    if len(seeds) == 1 and not seeds[0]["interval"]:
+        return None
+    low, high = {">": (bound, math.inf), "<": (-math.inf, bound), "=": (bound, bound), "w": (-bound, bound)}[
+        rule[1][0]
+    ]
+    thresholds = sorted(filter(math.isfinite, {low, high}))
+    marks = [
+        [
+            seed["estimate"],
+            *(ends if (ends := seed["interval"]) and None not in ends else [seed["estimate"]] * 2),
+        ]
+        for seed in seeds
+    ]
+    values = [*thresholds, *(value for mark in marks for value in mark)]
+    least, most = min(values), max(values)
+    if least == most:
+        least, most = least - 1, most + 1
+    # Room on both sides of a threshold, so that the side which supports the claim can always be seen.
+    room = (most - least) / 5
+    least, most = min(least, thresholds[0] - room), max(most, thresholds[-1] + room)
+
+    def place(value: float) -> float:
+        along = MARGIN + (WIDTH - 2 * MARGIN) * (value - least) / ((most - least) or 1)
+        return round(min(max(along, 0), WIDTH), 1)
+
+    height = LANE * (max(len(marks), 2) + 1)
+    lanes = [height * (lane + 1) / (len(marks) + 1) for lane in range(len(marks))]
+    placed = [(lane, *map(place, mark)) for lane, mark in zip(lanes, marks, strict=True)]
+    return Gauge((place(low), place(high)), list(map(place, thresholds)), placed, height)
