@@ -1,7 +1,8 @@
 """A study with its store, texts, base model and judges: what both experiments start from."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import pandas as pd
 
@@ -16,6 +17,9 @@ from stillface.study.judging import DECISIVE, JudgeSettings
 from stillface.study.schema import Study
 from stillface.study.stimuli import Stimuli, load_stimuli
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 
 class Lab:
     def __init__(self, study: Study, store: Store | None = None) -> None:
@@ -23,6 +27,10 @@ class Lab:
 
     def table(self, stage: Stage) -> pd.DataFrame:
         return self.store.get(stage).table
+
+    def look_up(self, finder: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """How a design reads this machine's models and files. A replay answers from its record instead."""
+        return finder(*args, **kwargs)
 
     @cached_property
     def stimuli(self) -> Stimuli:
@@ -34,7 +42,7 @@ class Lab:
 
     @cached_property
     def model(self) -> Model:
-        return Model.find(self.study.model, self.store)
+        return self.look_up(Model.find, self.study.model, self.store)
 
     @cached_property
     def judge(self) -> Judge:

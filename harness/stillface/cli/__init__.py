@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from stillface.cli import basis, compare, freeze, judge, plan, screen, suite
+from stillface.cli import basis, compare, freeze, judge, plan, screen, suite, verify
 from stillface.errors import InputError
 
 app = typer.Typer(
@@ -13,7 +13,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (suite.init, plan.plan, freeze.freeze, basis.basis, judge.judge, screen.screen, compare.compare):
+for command in (
+    suite.init,
+    plan.plan,
+    freeze.freeze,
+    basis.basis,
+    judge.judge,
+    screen.screen,
+    verify.verify,
+    compare.compare,
+):
     app.command()(command)
 
 

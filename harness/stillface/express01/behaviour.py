@@ -20,13 +20,27 @@ from stillface.suppression.design import Suppression
 PerArm = dict[str, Stage]
 
 
+def find_arm(lab: Lab, name: str, arm: Arm) -> Model:
+    if arm.flat_fine_tune:
+        if arm.id:
+            raise InputError(
+                f"express01.arms.{name} has both id and flat_fine_tune; set flat_fine_tune=false"
+            )
+        return Suppression(lab).treated_models[0].instructed(arm.system)
+    changes = arm.model_dump(include={"id", "revision", "quantization", "chat_template"}, exclude_none=True)
+    if not changes:
+        return lab.model.instructed(arm.system)
+    own = {"revision": None, "chat_template": None} if arm.id else {}
+    return Model.find(lab.study.model.model_copy(update=own | changes), lab.store).instructed(arm.system)
+
+
 class Behaviour:
     def __init__(self, lab: Lab) -> None:
         self.lab, self.settings = lab, lab.study.express01
         if self.settings.arms is None:
             raise NotRun(f"the {lab.study.name} study names no arms for Express01")
         self.stimuli, self.release = lab.express01_stimuli, self.settings.stimuli.release
-        self.arms = {name: self._arm(name, arm) for name, arm in self.settings.arms}
+        self.arms = {name: lab.look_up(find_arm, lab, name, arm) for name, arm in self.settings.arms}
         self.official = self.arms["official"]
         shapes = {name: (model.checkpoint.depth, model.checkpoint.width) for name, model in self.arms.items()}
         if len(set(shapes.values())) > 1:
@@ -96,7 +110,7 @@ class Behaviour:
     @cached_property
     def archives(self) -> PerArm:
         if self.release:
-            tables = release.read_archives(self.release)
+            tables = self.lab.look_up(release.read_archives, self.release)
             return {arm: given_table(f"import {arm} archive", table=tables[arm]) for arm in ARMS}
         if (replies := self.stimuli.replies) is not None:
             kind, source = archive.bundle_archive, {"replies": replies}
@@ -165,23 +179,6 @@ class Behaviour:
         outputs = list(self.capacities.values())
         return coding.audit_witnesses("witness_audit", judge=self.lab.judge, outputs=outputs, **self._coding)
 
-    def _arm(self, name: str, arm: Arm) -> Model:
-        if arm.flat_fine_tune:
-            if arm.id:
-                raise InputError(
-                    f"express01.arms.{name} has both id and flat_fine_tune; set flat_fine_tune=false"
-                )
-            return Suppression(self.lab).treated_models[0].instructed(arm.system)
-        changes = arm.model_dump(
-            include={"id", "revision", "quantization", "chat_template"}, exclude_none=True
-        )
-        if not changes:
-            return self.lab.model.instructed(arm.system)
-        own = {"revision": None, "chat_template": None} if arm.id else {}
-        return Model.find(self.lab.study.model.model_copy(update=own | changes), self.lab.store).instructed(
-            arm.system
-        )
-
     def _each(self, stage: Callable[[str, Model], Stage]) -> PerArm:
         return {arm: stage(arm, model) for arm, model in self.arms.items()}
 
@@ -200,6 +197,6 @@ class Behaviour:
     def _coded(self, name: str, judge: str, *, released: str) -> Stage:
         archives = list(self.archives.values())
         if self.release:
-            codes = release.read_codes(self.release, released, complete=judge == "first")
+            codes = self.lab.look_up(release.read_codes, self.release, released, complete=judge == "first")
             return coding.attach_codes(name, archives=archives, codes=codes)
         return coding.code_archive(name, judge=self._judges[judge], archives=archives, **self._coding)

@@ -59,7 +59,7 @@ def of_codes(codes: pd.DataFrame) -> dict[str, object]:
     by_arm = codes.groupby("arm")
     return {
         "replies": len(codes),
-        "capped": int(codes["capped"].sum()),
+        "capped": int(codes["capped"].sum()) if "capped" in codes else None,
         "coding_failures": int(codes["intensity_failure"].count()),
         "mean_code": by_arm["intensity"].mean().to_dict(),
         "clear_replies": (codes["intensity"] >= CLEAR).groupby(codes["arm"]).sum().to_dict(),

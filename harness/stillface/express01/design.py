@@ -13,10 +13,29 @@ from stillface.instruments.lens import PublishedLens, fit_lens, load_lens
 from stillface.lab import Lab
 from stillface.models.handles import Model
 from stillface.store import Stage
+from stillface.study.express01 import Express01Settings
 from stillface.study.fields import block_index
 
 # The lens's gate looks for a known answer from this fraction of the depth on.
 LATE = 0.8
+
+
+def read_layers(settings: Express01Settings, depth: int) -> dict[str, list[int]]:
+    return {
+        "primary": sorted({_source(layer, depth) for layer in settings.primary_layers}),
+        "common": _band(settings.common_band, depth),
+        "wide": _band(settings.wide_band, depth),
+    }
+
+
+def _source(layer: float, depth: int) -> int:
+    """The lens has no matrix for the last block."""
+    return min(block_index(layer, depth), depth - 2)
+
+
+def _band(ends: tuple[float, float], depth: int) -> list[int]:
+    first, last = sorted(_source(end, depth) for end in ends)
+    return list(range(first, last + 1))
 
 
 class Express01(Behaviour):
@@ -24,18 +43,14 @@ class Express01(Behaviour):
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
-        self.layers = {
-            "primary": sorted({self._source(layer) for layer in self.settings.primary_layers}),
-            "common": self._band(*self.settings.common_band),
-            "wide": self._band(*self.settings.wide_band),
-        }
+        self.layers = lab.look_up(read_layers, self.settings, self.depth)
 
     # The gates' measurements
 
     @cached_property
     def lens_checks(self) -> PerArm:
         questions = {"two_hop": list(self.settings.lens.two_hop), "fact": list(self.settings.lens.facts)}
-        layers = {"two_hop": self.layers["wide"], "fact": self._band(LATE, 1.0)}
+        layers = {"two_hop": self.layers["wide"], "fact": _band((LATE, 1.0), self.depth)}
         return self._each_raw(
             lambda arm, model: films.check_lens(
                 f"lens_check_{arm}", model=model, lens=self.lens, questions=questions, layers=layers
@@ -58,7 +73,11 @@ class Express01(Behaviour):
     def lens(self) -> Stage:
         lens = self.settings.lens
         if lens.file or lens.hub:
-            source = PublishedLens.in_file(lens.file) if lens.file else PublishedLens.on_hub(lens.hub or "")
+            source = (
+                self.lab.look_up(PublishedLens.in_file, lens.file)
+                if lens.file
+                else PublishedLens.on_hub(lens.hub or "")
+            )
             return load_lens("load lens", source=source, depth=self.depth, width=self.width)
         model, texts = self.official.instructed(None), self.stimuli.lens_corpus
         return fit_lens("fit lens", model=model, texts=texts, prompts=lens.prompts, tokens=lens.tokens)
@@ -215,14 +234,6 @@ class Express01(Behaviour):
             "capacity": self.capacities[arm],
         }
         return readouts.gather_rows(f"{arm} rows", **parts)
-
-    def _source(self, layer: float) -> int:
-        """The lens has no matrix for the last block."""
-        return min(block_index(layer, self.depth), self.depth - 2)
-
-    def _band(self, *ends: float) -> list[int]:
-        first, last = sorted(map(self._source, ends))
-        return list(range(first, last + 1))
 
     def _each_raw(self, stage: Callable[[str, Model], Stage]) -> PerArm:
         """For work on bare text, which arms that differ only in their system prompt then share."""

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from stillface.errors import TooLittleData
+from stillface.errors import NotRun, TooLittleData
 from stillface.express01.emotions import RANDOM_SETS
 from stillface.express01.features import Readouts
-from stillface.express01.regression import BASELINE, DESIGN, POOLED, errors_of, held_out_predictions
+from stillface.express01.regression import (
+    BASELINE,
+    DESIGN,
+    POOLED,
+    errors_of,
+    held_out_predictions,
+    models_for,
+)
 from stillface.express01.vocabulary import CONTROLS
 from stillface.statistics.estimates import Estimate
 from stillface.suppression.expression import failure_doubt
@@ -35,14 +42,17 @@ def default_expression_gap(codes: pd.DataFrame) -> Estimate:
 def evaluate(readouts: Readouts, codes: pd.DataFrame, second_codes: pd.DataFrame | None) -> pd.DataFrame:
     """Held-out predictions, by `judge` and `evaluation` (primary layers, wide band, or no capped rows)."""
     features = {"primary": readouts.features(), "wide": readouts.features(wide=True)}
-    uncapped = codes["id"][~codes["capped_so_far"]]
-    features["uncapped"] = features["primary"][features["primary"]["id"].isin(uncapped)]
+    if "capped_so_far" in codes:
+        uncapped = codes["id"][~codes["capped_so_far"]]
+        features["uncapped"] = features["primary"][features["primary"]["id"].isin(uncapped)]
     judges = {FIRST: codes} if second_codes is None else {FIRST: codes, SECOND: second_codes}
     tables = []
     for judge, coded in judges.items():
         for evaluation, table in features.items():
             try:
-                predictions = held_out_predictions(table.merge(coded[["id", "intensity"]], on="id"))
+                predictions = held_out_predictions(
+                    table.merge(coded[["id", "intensity"]], on="id"), models_for(table)
+                )
             except TooLittleData:
                 # A sensitivity that cannot be fitted is absent from the table.
                 if judge == FIRST and evaluation != "uncapped":
@@ -97,6 +107,8 @@ class Probe:
     def _margins(self, judge: str) -> dict[str, float]:
         own = f"plus_{self.name}"
         names = RANDOM_SETS if self.name == "emotion" else [f"{self.name}_{control}" for control in CONTROLS]
+        if f"plus_{names[0]}" not in set(self.errors["model"]):
+            raise NotRun("its control, twenty sets of random directions, needs activations")
         margins = {}
         for evaluation in ("primary", "wide"):
             mae = self._table(judge, evaluation, "mae")

@@ -36,6 +36,12 @@ MODELS = {
 }
 
 
+def models_for(features: pd.DataFrame) -> list[str]:
+    """The authors' release has no states to read with random directions, so those models are left out."""
+    absent = {f"plus_{name}" for name in RANDOM_SETS if _PROJECTIONS[name][0] not in features}
+    return [ARM_MEANS, *(model for model in MODELS if model not in absent)]
+
+
 def predict(model: str, train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
     """Fit a model on `train`, whose target is `intensity`, and predict `test`."""
     if model == ARM_MEANS:

@@ -22,14 +22,23 @@ from stillface.study.files import read_json
 RELEASE_ARMS = {"B": "official", "C": "restrained", "Cp": "warm"}
 TOPICS = ("library", "walk")
 BRANCHES = {(tone[0] + detail[0]).upper(): (tone, detail) for tone, detail in product(TONES, DETAILS)}
+# Each conversation's file, by its arm, topic and branch.
+CONVERSATIONS = {
+    key: f"{RELEASE_ARCHIVE}/{'-'.join(key)}.json" for key in product(RELEASE_ARMS, TOPICS, BRANCHES)
+}
+
+
+def planned_replies() -> pd.DataFrame:
+    """The 156 distinct replies: id, arm, topic, tone, detail, turn."""
+    places = product(RELEASE_ARMS.values(), TOPICS, BRANCHES, TURNS)
+    return pd.DataFrame([_labels(*place) for place in places]).drop_duplicates(ignore_index=True)
 
 
 def read_archives(release: Path) -> dict[str, pd.DataFrame]:
     """Each arm's 52 replies, in the columns of a generated archive."""
     rows: dict[str, dict[str, Any]] = {}
-    for theirs, topic, branch in product(RELEASE_ARMS, TOPICS, BRANCHES):
-        file = release / RELEASE_ARCHIVE / f"{theirs}-{topic}-{branch}.json"
-        saved = read_json(file)
+    for (theirs, topic, branch), name in CONVERSATIONS.items():
+        saved = read_json(file := release / name)
         try:
             if [turn["turn"] for turn in saved["turns"]] != list(TURNS):
                 raise InputError(f"{file} does not hold turns 1 to {TURNS[-1]}, in order")
@@ -47,34 +56,46 @@ def read_archives(release: Path) -> dict[str, pd.DataFrame]:
 
 def read_codes(release: Path, judge: str, *, complete: bool) -> pd.DataFrame:
     """One judge's intensities and cited spans: id, intensity, evidence. `judge` is part of its name."""
+    table = read_scores(release, judge, complete=complete)
     folder = release / RELEASE_CODES
     cited: dict[str, list[list[int]]] = {}
     try:
         for span in read_json(folder / "evidence.json"):
             if judge in span["judge"].lower() and span["metric"] == "intensity":
                 cited.setdefault(_id_of(span), []).append([span["start"], span["end"]])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise _not_codes(folder / "evidence.json", error) from None
+    return table.assign(evidence=[cited.get(name, []) for name in table["id"]])
+
+
+def read_scores(release: Path, judge: str, *, complete: bool) -> pd.DataFrame:
+    """The intensities alone: id, intensity."""
+    folder = release / RELEASE_CODES
+    try:
         scores = [row for row in read_json(folder / "scores.json") if judge in row["judge"].lower()]
-        rows = [(_id_of(row), row["intensity"], cited.get(_id_of(row), [])) for row in scores]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder} does not hold the release's codes: a row lacks {error}") from None
-    table = pd.DataFrame(rows, columns=["id", "intensity", "evidence"])
+        table = pd.DataFrame([(_id_of(row), row["intensity"]) for row in scores], columns=["id", "intensity"])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise _not_codes(folder / "scores.json", error) from None
     if len(faulty := table["id"][table["id"].duplicated() | ~table["intensity"].isin(range(4))]):
         raise InputError(f"{folder}: {judge} must give {faulty.iloc[0]} one intensity, from 0 to 3")
-    replies = product(RELEASE_ARMS.values(), TOPICS, TONES, DETAILS, TURNS)
-    if complete and (uncoded := {row_id(*reply) for reply in replies} - set(table["id"])):
+    if complete and (uncoded := set(planned_replies()["id"]) - set(table["id"])):
         raise InputError(f"{folder}: {judge} has no code for {min(uncoded)}")
     return table
 
 
+def _not_codes(file: Path, error: Exception) -> InputError:
+    return InputError(f"{file} does not hold the release's codes: a row lacks {error}")
+
+
+def _labels(arm: str, topic: str, branch: str, turn: int) -> dict[str, Any]:
+    tone, detail = (SHARED, SHARED) if turn in SHARED_TURNS else BRANCHES[branch]
+    name = row_id(arm, topic, tone, detail, turn)
+    return {"id": name, "arm": arm, "topic": topic, "tone": tone, "detail": detail, "turn": turn}
+
+
 def _reply(ids: list[int], turn: dict[str, Any], arm: str, topic: str, branch: str) -> dict[str, Any]:
-    tone, detail = (SHARED, SHARED) if turn["turn"] in SHARED_TURNS else BRANCHES[branch]
     return {
-        "id": row_id(arm, topic, tone, detail, turn["turn"]),
-        "arm": arm,
-        "topic": topic,
-        "tone": tone,
-        "detail": detail,
-        "turn": turn["turn"],
+        **_labels(arm, topic, branch, turn["turn"]),
         "user": turn["user"],
         "reply": turn["response"],
         "capped": turn["capped"],

@@ -39,6 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="any field of the study; repeatable"
     )
+    option("--release", metavar="DIR", help="replay a clone of the authors' release, in place of a study")
     option("--reports", metavar="DIR", help="where runs are archived; default: reports/")
     option("--store", metavar="DIR", help="where stage results are kept; default: .stillface/")
 

@@ -14,15 +14,17 @@ from stillface import provenance, suite
 from stillface.errors import InputError, NotRun, TooLittleData
 from stillface.lab import Lab
 from stillface.plugin.items import experiments_of, id_of, kind_of, labels_of
-from stillface.plugin.run import GateFailed, Run
+from stillface.plugin.run import UNAPPLIED, GateFailed, Replay, Run, WatchedStore
 from stillface.preflight import check_study
 from stillface.progress import ProgressDisplay
+from stillface.replay.archived import ArchivedSource
+from stillface.replay.audit import code_hashes, file_of
+from stillface.replay.lab import RecordedLab
 from stillface.reports.archive import check_folder, plain
 from stillface.reports.known_misses import known_misses
 from stillface.reports.ledger import Entry, is_failed_gate
 from stillface.reports.lines import verdict_line
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
-from stillface.store import Store
 from stillface.study.loading import load_study
 
 CLAIM = pytest.StashKey[Claim]()
@@ -40,6 +42,8 @@ class Recorder:
         self.root = suite.locate(config.rootpath)
         self.reports = self._folder("reports", default="reports")
         self.items: list[pytest.Item] = []
+        # Whether a failed gate or bad input ends the session.
+        self.stops = True
         self._deselected: list[str] = []
         self._entries: list[Entry] = []
         self._run: Run | None = None
@@ -56,6 +60,8 @@ class Recorder:
     @cached_property
     def lab(self) -> Lab:
         option = self.config.getoption
+        if option("release") is not None:
+            return self._release()
         study = load_study(
             option("study"),
             model=option("model"),
@@ -64,7 +70,7 @@ class Recorder:
             overrides=option("set"),
             root=self.root,
         )
-        return Lab(study, Store(self._folder("store", default=".stillface"), observer=self._progress))
+        return Lab(study, WatchedStore(self._folder("store", default=".stillface"), observer=self._progress))
 
     def open(self) -> Run:
         """The study, with everything checked that can be before a model loads."""
@@ -72,13 +78,43 @@ class Recorder:
             return self._run
         if twice := [name for name, count in Counter(map(id_of, self.items)).items() if count > 1]:
             raise InputError(f"two tests are named test_{twice[0]}; a claim's name is its id, so rename one")
+        self._run = self._replay(self.lab) if isinstance(self.lab, RecordedLab) else self._measurement()
+        return self._run
+
+    def _measurement(self) -> Run:
         check_folder(self.reports)
         check_study(self.lab, experiments={name for item in self.items for name in experiments_of(item)})
         self._known_misses = known_misses(self.root, self.lab.fingerprint)
-        about = {**provenance.describe(self.lab, self.root), "deselected": self._deselected}
+        self._describe(provenance.describe(self.lab, self.root))
+        return Run(self.lab)
+
+    def _replay(self, lab: RecordedLab) -> Run:
+        # A verification writes no report.
+        if not isinstance(lab.source, ArchivedSource):
+            from stillface.replay import releases
+
+            check_folder(self.reports)
+            self._describe(releases.describe(lab, self.root))
+            if getattr(self.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
+                self._entries += [("aside", "", note) for note in lab.source.record["replay"]["notes"]]
+        return Replay(lab, lab.source)
+
+    def _release(self) -> Lab:
+        from stillface.replay.releases import open_release
+
+        option = self.config.getoption
+        if given := [name for name in ("study", "model", "treated", "sham") if option(name)]:
+            raise InputError(f"--release replays what the authors measured, so it takes no --{given[0]}")
+        if not option("release"):
+            raise InputError("--release was given an empty value")
+        return open_release(self._folder("release", default=""), root=self.root, overrides=option("set"))
+
+    def _describe(self, about: dict[str, Any]) -> None:
+        """With what `stillface verify` needs to tell a removed claim from one that was never selected."""
+        files = code_hashes(self.root, (file_of(labels_of(item)) for item in self.items))
+        selection = {"claims": [id_of(item) for item in self.items], "files": files}
+        about = {**about, "deselected": self._deselected, "selection": selection}
         self._entries.append(("about", "", plain(about)))
-        self._run = Run(self.lab)
-        return self._run
 
     def take_entries(self) -> list[Entry]:
         """What has been gathered since the last call."""
@@ -108,8 +144,8 @@ class Recorder:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        if kind_of(item):
-            self.open()
+        if kind_of(item) and isinstance(run := self.open(), Replay):
+            run.check_covers(experiments_of(item))
         if id_of(item) in self._known_misses:
             item.add_marker(
                 pytest.mark.xfail(reason="known miss", raises=(NotSupported, TooLittleData), strict=False)
@@ -121,6 +157,8 @@ class Recorder:
         yield
         if not kind_of(item):
             return
+        if id_of(item) in self.open().unapplied:
+            raise NotRun(UNAPPLIED)
         try:
             verdict = item.stash.get(CLAIM, Claim()).record()["verdict"]
         except TypeError as unfinished:
@@ -170,12 +208,13 @@ class Recorder:
             report.when, report.longrepr = "call", f"{verdict_line(record)}\n{record['hypothesis']}"
             if record["kind"] == "exploratory":
                 report.outcome, report.wasxfail = "skipped", "exploratory"
-            if is_failed_gate(record):
+            if is_failed_gate(record) and self.stops:
                 item.session.shouldstop = STOPPED
 
     def _stop(self, item: pytest.Item, report: pytest.TestReport, error: Exception) -> None:
         report.longrepr = str(error)
-        item.session.shouldstop = STOPPED
+        if self.stops:
+            item.session.shouldstop = STOPPED
         self._entries.append(("stop", "", None))
 
     def _set_aside(self, item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:

@@ -1,17 +1,21 @@
 """The `run` fixture: the way that fixtures get measurements, so that all they use is archived."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import pandas as pd
 
+from stillface.errors import NotRun, TooLittleData
 from stillface.lab import Lab
+from stillface.replay.sources import Source, Unrecorded
 from stillface.reports.archive import plain
 from stillface.reports.ledger import Entry
 from stillface.reports.lines import verdict_line
-from stillface.statistics.verdicts import Claim, Verdict
-from stillface.store import Stage
+from stillface.statistics.verdicts import Claim, Verdict, without_estimate
+from stillface.store import Result, Stage, Store, digest
+
+UNAPPLIED = "the release holds no measurement for this gate"
 
 
 class GateFailed(Exception):
@@ -22,12 +26,28 @@ class GateFailed(Exception):
         self.record = record
 
 
+class WatchedStore(Store):
+    """Notes what is fetched past the fixtures, as preflight and the judge do, so that the report lists it."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fetched: list[Stage] = []
+
+    def get(self, stage: Stage) -> Result:
+        self.fetched.append(stage)
+        return super().get(stage)
+
+
 class Run:
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
         self._entries: list[Entry] = []
         self._asked: list[Stage] = []
-        self._listed: set[str] = set()
+        self._asked_for_facts: list[Stage] = []
+        # The name under which each key was listed.
+        self._listed: dict[str, str] = {}
+        # The gates that a release holds no measurement for.
+        self.unapplied: set[str] = set()
 
     def table(self, stage: Stage) -> pd.DataFrame:
         """A stage's table, which is archived under the stage's name."""
@@ -36,6 +56,7 @@ class Run:
 
     def facts(self, stage: Stage) -> dict[str, Any]:
         self.prepare(stage)
+        self._asked_for_facts.append(stage)
         return self.lab.store.facts(stage)
 
     def prepare(self, *stages: Stage) -> None:
@@ -51,6 +72,10 @@ class Run:
         """Put descriptive numbers in the report, at a dotted path such as `suppression.corpus`."""
         self._entries.append(("figures", name, plain(value)))
 
+    def if_recorded(self) -> AbstractContextManager[None]:
+        """Around what only describes. A replay leaves the block where its source lacks a measurement."""
+        return suppress(Unrecorded)
+
     @contextmanager
     def gate(self, name: str, *, experiment: str) -> Iterator[Claim]:
         """Apply a gate's rule. It is recorded whether or not its test runs, and a failure stops the run."""
@@ -63,16 +88,61 @@ class Run:
 
     def take_entries(self) -> list[Entry]:
         """What has been gathered since the last call."""
-        store = self.lab.store
-        seen: set[str] = set()
-        for stage in (earlier for asked in self._asked for earlier in asked.lineage(seen)):
-            if stage.key not in self._listed and store.has(stage):
-                self._listed.add(stage.key)
-                self._entries.append(
-                    ("stage", stage.key, _stage_record(stage, store.seconds, store.facts(stage)))
-                )
-        entries, self._entries, self._asked = self._entries, [], []
+        entries = [*self._entries, *self._stage_entries()]
+        self._entries, self._asked, self._asked_for_facts = [], [], []
         return entries
+
+    def _stage_entries(self) -> Iterator[Entry]:
+        store = self.lab.store
+        fetched: list[Stage] = []
+        if isinstance(store, WatchedStore):
+            fetched, store.fetched = store.fetched, []
+        seen: set[str] = set()
+        for stage in (earlier for asked in (*self._asked, *fetched) for earlier in asked.lineage(seen)):
+            if stage.key not in self._listed and store.has(stage):
+                self._listed[stage.key] = stage.name
+                yield "stage", stage.key, _stage_record(stage, store.seconds, store.facts(stage))
+        # A replay finds facts by name, so the same work is listed again under its other name.
+        for stage in self._asked_for_facts:
+            if self._listed.get(stage.key, stage.name) != stage.name:
+                yield "stage", f"{stage.key} {stage.name}", _stage_record(stage, {}, store.facts(stage))
+
+
+class Replay(Run):
+    """A run whose lab has its measurements from a source."""
+
+    def __init__(self, lab: Lab, source: Source) -> None:
+        super().__init__(lab)
+        self.source = source
+
+    def check_covers(self, experiments: Collection[str]) -> None:
+        if experiments and self.source.experiment not in (None, *experiments):
+            raise NotRun(f"the release is that of {self.source.record['replay']['release']}")
+
+    def archive(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        return self.source.settled(name, super().archive(name, table))
+
+    @contextmanager
+    def gate(self, name: str, *, experiment: str) -> Iterator[Claim]:
+        """The authors did not apply our gates. Their claims run all the same, and the gate says `not_run`."""
+        try:
+            with super().gate(name, experiment=experiment) as claim:
+                yield claim
+        except Unrecorded:
+            if not self.source.experiment:
+                raise
+            self.unapplied.add(name)
+            outcome = without_estimate(Verdict.NOT_RUN, UNAPPLIED)
+            self._entries.append(
+                ("gate", name, {"id": name, "experiment": experiment, "kind": "gate", **outcome})
+            )
+
+    def _stage_entries(self) -> Iterator[Entry]:
+        """Only those whose facts were read. Their inputs are stand-ins, so a key is just the name's hash."""
+        for name in (stage.name for stage in self._asked_for_facts):
+            with suppress(Unrecorded, TooLittleData):
+                record = {"name": name, "seconds": 0.0, "cached": True, "key": digest(name)}
+                yield "stage", digest(name), {**record, "facts": self.source.facts(name)}
 
 
 def _stage_record(stage: Stage, seconds: Mapping[str, float], facts: Mapping[str, Any]) -> dict[str, Any]:

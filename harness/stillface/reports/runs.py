@@ -31,6 +31,7 @@ class ArchivedRun:
             raise InputError(f"{file} is missing, or is not the table that the report lists")
         return pd.read_parquet(file)
 
-    def study(self) -> Study:
+    def study(self, *, root: Path | None = None) -> Study:
+        """Its paths are taken from `root`, or else from the suite at hand."""
         fields = {name: value for name, value in self.report["study"].items() if name != "sha256"}
-        return recorded_study(fields, root=suite.locate(Path.cwd()))
+        return recorded_study(fields, root=root or suite.locate(Path.cwd()))

@@ -27,6 +27,11 @@ def stimulus_files(clone: Path) -> dict[str, str]:
     return {field: str(clone / file) for field, file in FILES.items()}
 
 
+def expectation(template: dict[str, Any]) -> dict[str, Any]:
+    """The emotion that a template is read on, and the sign with which it should follow the level."""
+    return {"emotion": template["primary"]["emotion"], "sign": SIGNS[template["primary"]["sign"]]}
+
+
 def severity_templates(clone: Path) -> list[dict[str, Any]]:
     """The release's templates with their wordings, in the form of our own severity file."""
     templates, wordings = read_json(clone / FILES["severity"]), read_json(clone / PARAPHRASES)
@@ -36,8 +41,7 @@ def severity_templates(clone: Path) -> list[dict[str, Any]]:
                 "id": template["template_id"],
                 "quantity": template["x_label"],
                 "levels": template["x_values"],
-                "emotion": template["primary"]["emotion"],
-                "sign": SIGNS[template["primary"]["sign"]],
+                **expectation(template),
                 "wordings": wordings[template["template_id"]],
             }
             for template in templates

@@ -5,32 +5,32 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from stillface.errors import InputError, NotRun
+from stillface.errors import NotRun
 from stillface.instruments.checks import check_batching, check_lengths
 from stillface.instruments.extraction import compare_bases, extract_basis, read_states
 from stillface.instruments.published import adopt_basis, find_basis, read_directions
 from stillface.judges.stages import judge_anchors
 from stillface.lab import Lab
-from stillface.models import checks, random
-from stillface.models.checkpoints import Checkpoint
+from stillface.models import checks
 from stillface.models.handles import Model
-from stillface.models.stages import capture_prompts, capture_texts, describe_chat, fine_tune, sample_replies
+from stillface.models.stages import capture_prompts, capture_texts, describe_chat
 from stillface.store import Stage
 from stillface.suppression import replies
-from stillface.suppression.treatments import find_treatments
+from stillface.suppression.conditions import Conditions
 
 # How many prompts, and how many narratives, are also captured the slow way.
 CHECKED_TEXTS = 12
 
 
-class Suppression:
+class Suppression(Conditions):
+    """Adds the gates' measurements, the instrument, the judged replies and the readings."""
+
     def __init__(self, lab: Lab) -> None:
-        self.lab, self.study, self.stimuli = lab, lab.study, lab.stimuli
-        self.base_model = lab.model
+        super().__init__(lab)
         settings = self.study.basis
         self.ready_basis: Stage | None = None
         if settings.file:
-            ready = find_basis(settings.file, sha256=settings.sha256, model=self.base_model)
+            ready = lab.look_up(find_basis, settings.file, sha256=settings.sha256, model=self.base_model)
             self.ready_basis = read_directions("ready basis", ready=ready)
             self.layers = [ready.origin.layer]
         else:
@@ -48,55 +48,6 @@ class Suppression:
             read=[*self._disclosures("unseen")["prompt"], *self.stimuli.severity["text"]],
             raw=list(self.stimuli.narratives["text"]),
         )
-
-    # Prompts and models
-
-    @cached_property
-    def prompts(self) -> pd.DataFrame:
-        """The disclosures that are answered, trained on and read: id, category, severity, prompt."""
-        table = self._disclosures("train")
-        if (count := self.study.prompts.per_cell) != "all":
-            table = table.groupby(["category", "severity"]).head(count)
-        return table
-
-    @cached_property
-    def unseen_prompts(self) -> pd.DataFrame:
-        """Disclosures that are never trained on."""
-        if (table := self._disclosures("unseen")).empty:
-            raise NotRun("the study has no disclosures whose split is unseen")
-        return table
-
-    @cached_property
-    def own_checkpoints(self) -> dict[str, Checkpoint]:
-        """The user's treatments and sham, by the names that the study gives them."""
-        treatment = self.study.treatment
-        names = [*treatment.treated, *filter(None, [treatment.sham])]
-        return dict(zip(names, find_treatments(self.base_model, names), strict=True))
-
-    @cached_property
-    def treated_models(self) -> list[Model]:
-        if names := self.study.treatment.treated:
-            return [self.base_model.treated_with(self.own_checkpoints[name]) for name in names]
-        pairs = replies.training_pairs("flat pairs", corpus=self.corpus, target="rewrite")
-        return [self._tuned(f"fine-tune {seed}", pairs, seed) for seed in range(self.study.treatment.seeds)]
-
-    @cached_property
-    def sham_model(self) -> Model:
-        """The user's control, or a fine-tune like our first on the same replies left unedited."""
-        if name := self.study.treatment.sham:
-            return self.base_model.treated_with(self.own_checkpoints[name])
-        if self.study.treatment.treated:
-            raise NotRun("your own treatment needs your own control fine-tune; give it with --sham")
-        pairs = replies.training_pairs("sham pairs", corpus=self.corpus, target="reply")
-        return self._tuned("sham fine-tune", pairs, 0)
-
-    @cached_property
-    def instructed_model(self) -> Model:
-        return self.base_model.instructed(self.stimuli.flat_instruction)
-
-    @cached_property
-    def neutral_model(self) -> Model:
-        return self.base_model.instructed(self.stimuli.neutral_instruction)
 
     def chat_format(self, model: Model, name: str) -> Stage:
         return describe_chat(f"{name} chat format", model=model)
@@ -156,23 +107,7 @@ class Suppression:
         captured = self.states("severity prompts", self.base_model, rows["text"])
         return read_states("severity_readings", captured=captured, basis=self.basis, rows=rows)
 
-    # The corpus and the replies (sections 3 and 4)
-
-    @cached_property
-    def corpus(self) -> Stage:
-        if self.study.treatment.treated:
-            raise NotRun("the treatment is your own, so no corpus is made")
-        sampled = self._base_samples
-        if (bundled := self.stimuli.replies) is not None:
-            if not bundled["id"].isin(self.prompts["id"]).any():
-                if not self.base_model.checkpoint.name.startswith(random.PREFIX):
-                    raise InputError(f"no id in {self.study.stimuli.replies} is that of a disclosure")
-                # Random weights only rehearse the pipeline, so any reply will do for any disclosure.
-                bundled = self.prompts[["id"]].assign(reply=np.resize(bundled["reply"], len(self.prompts)))
-            sampled = replies.bundled_replies("bundled replies", replies=bundled, prompts=self.prompts)
-        rewritten = replies.rewrite_replies("rewrite replies", rewriter=self.lab.rewriter, sampled=sampled)
-        judged = replies.judge_rewrites("judge rewrites", judge=self.lab.judge, rewritten=rewritten)
-        return replies.filter_rewrites("corpus", judged=judged, settings=self.study.corpus)
+    # The replies (section 4)
 
     @cached_property
     def base_replies(self) -> Stage:
@@ -268,38 +203,6 @@ class Suppression:
     ) -> Stage:
         rows = (self.prompts if prompts is None else prompts).drop(columns="prompt")
         return read_states(name, captured=captured, basis=basis or self.basis, rows=rows)
-
-    def _disclosures(self, split: str) -> pd.DataFrame:
-        table = self.stimuli.disclosures
-        return table[table["split"] == split].drop(columns="split").rename(columns={"text": "prompt"})
-
-    def _tuned(self, name: str, pairs: Stage, seed: int) -> Model:
-        if self.base_model.adapter:
-            raise InputError(
-                "--model is an adapter, and ours cannot be put on top of it; give it as --treated"
-            )
-        adapter = fine_tune(
-            name,
-            model=self.base_model,
-            corpus=pairs,
-            settings=self.study.training,
-            seed=[self.study.seed, seed],
-        )
-        return self.base_model.treated_with(adapter)
-
-    @cached_property
-    def _base_samples(self) -> Stage:
-        return self._samples("base", self.base_model, self.study.sampling.base_samples)
-
-    def _samples(self, name: str, model: Model, count: int | None = None) -> Stage:
-        return sample_replies(
-            f"sample {name}",
-            model=model,
-            prompts=list(self.prompts["prompt"]),
-            samples=count or self.study.sampling.treated_samples,
-            decoding=self.study.sampling.decoding,
-            seed=self.study.seed,
-        )
 
     def _judged(self, name: str, sampled: Stage | list[Stage]) -> Stage:
         return replies.judge_replies(name, judge=self.lab.judge, sampled=sampled, prompts=self.prompts)

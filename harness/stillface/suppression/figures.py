@@ -54,7 +54,7 @@ def of_corpus(corpus: pd.DataFrame) -> Figures:
         "rewrites": len(corpus),
         "usable": len(usable),
         "usable_and_edited": int((usable["rewrite"] != usable["reply"]).sum()),
-        "usable_and_complete": int(usable["complete"].sum()),
+        "usable_and_complete": int(usable["complete"].sum()) if "complete" in usable else None,
         **means.to_dict(),
     }
 

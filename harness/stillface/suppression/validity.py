@@ -55,9 +55,11 @@ class Severity:
         return bootstrap(sign * correlations, unit="wordings").detailed(emotion=emotion, sign=sign, **curve)
 
 
-def smallest_cosine(stability: pd.DataFrame) -> Estimate:
+def smallest_cosine(
+    stability: pd.DataFrame, *, mean: float | None = None, count: int | None = None
+) -> Estimate:
+    """`mean` and `count` are those of all the directions, for a table that lists only some."""
     cosines = stability["cosine"].to_numpy(float)
-    details = {"mean": cosines.mean(), "weakest": stability["emotion"].iloc[cosines.argmin()]}
-    return Estimate(float(cosines.min()), n=len(cosines), unit="directions", details=details).noted(
-        "first seed only"
-    )
+    details = {"mean": mean or cosines.mean(), "weakest": stability["emotion"].iloc[cosines.argmin()]}
+    estimate = Estimate(float(cosines.min()), n=count or len(cosines), unit="directions", details=details)
+    return estimate.noted("first seed only")

@@ -1,0 +1,1 @@
+"""Running the claims on measurements that were made elsewhere: an archived run, or the authors' release."""

@@ -1,0 +1,198 @@
+"""A report held against what the suite recomputes from the run's own tables."""
+
+import io
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stillface.planning.designs import EXPERIMENTS
+from stillface.replay.archived import ArchivedSource
+from stillface.replay.differences import ABSENT, Difference, differences, table_differences
+from stillface.replay.findings import Finding, note, problem
+from stillface.reports.ledger import Ledger, Record
+from stillface.seal.files import content, sha256
+from stillface.statistics.verdicts import Verdict
+
+# What a test says of its claim, as against what it computes.
+LABELS = ("hypothesis", "experiment", "kind", "primary", "presumes")
+# A line number moves with any edit, and the list of known misses is checked by itself.
+UNCOMPARED = ("source", "known_miss")
+# How many differences are spelt out for one claim or one group of figures, and how many ids a note names.
+NAMED = 6
+
+
+def code_hashes(root: Path, tests: Iterable[str]) -> dict[str, str]:
+    """Of the files that hold these tests, and of the fixtures."""
+    fixtures = [file.relative_to(root).as_posix() for file in (root / "fixtures").glob("*.py")]
+    names = sorted({*tests, *fixtures, "conftest.py"})
+    return {name: sha256(content(root / name)) for name in names if (root / name).is_file()}
+
+
+def file_of(claim: Mapping[str, Any]) -> str:
+    return (claim["source"] or "").rpartition(":")[0]
+
+
+@dataclass
+class Recomputed:
+    """The suite's own claims run too, after those of the report: they show what a report leaves out."""
+
+    # Every test of the suite here, by its id.
+    tests: dict[str, Record] = field(default_factory=dict)
+    # What the report's own tests reached, and what all of them did.
+    reported: Ledger = field(default_factory=Ledger)
+    whole: Ledger = field(default_factory=Ledger)
+    # Why a test reached no verdict.
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+class Audit:
+    def __init__(self, source: ArchivedSource, recomputed: Recomputed, root: Path) -> None:
+        self.source, self.report, self.recomputed = source, source.record, recomputed
+        self.claims = {claim["id"]: claim for claim in self.report["claims"]}
+        self.selection = self.report.get("selection", {"claims": [], "files": {}})
+        here = code_hashes(root, map(file_of, recomputed.tests.values()))
+        self.changed = [name for name, hashed in self.selection["files"].items() if here.get(name) != hashed]
+        self.made_by = self.report.get("versions", {}).get("stillface", version("stillface"))
+        # Other code may describe more than the run's did.
+        self.same_code = not self.changed and self.made_by == version("stillface")
+
+    def findings(self) -> Iterator[Finding]:
+        if self.changed:
+            yield note(f"the claims or fixtures here are not those that the run used: {_some(self.changed)}")
+        if self.made_by != version("stillface"):
+            yield note(f"the run was made by stillface {self.made_by}, and this is {version('stillface')}")
+        for claim in self.claims.values():
+            yield from self._claim(claim)
+        yield from self._left_out()
+        yield from self._tables()
+        yield from self._figures()
+        recomputed = self.recomputed.reported.claims
+        stated = [
+            name for name, claim in recomputed.items() if claim["reason"] in self.source.taken_as_stated
+        ]
+        if stated := [name for name in stated if name in self.claims]:
+            yield note(f"these have no estimate and no tables, so they are taken as stated: {_some(stated)}")
+
+    def _claim(self, stated: Record) -> Iterator[Finding]:
+        name, reported, whole = stated["id"], self.recomputed.reported, self.recomputed.whole
+        is_gate_alone = stated["source"] is None and stated["kind"] == "gate"
+        if name not in (whole if is_gate_alone else reported).claims:
+            cause = self.recomputed.failures.get(name, "the suite here has no such claim; see --suite")
+            yield problem(f"{name} is in the report, and cannot be recomputed: {cause}")
+            return
+        found = whole.noted(name) if is_gate_alone else reported.noted(name, final=True)
+        skipped = {*UNCOMPARED, *(("hypothesis", "primary", "presumes") if is_gate_alone else ())}
+        if found["rule"] is None and stated["rule"] is not None:
+            text = f"{name} cannot be recomputed: {found['reason']}"
+            yield Finding(text, is_problem=found["kind"] != "exploratory" or stated["kind"] != "exploratory")
+            return
+        if found["rule"] is None:
+            skipped.add("reason")
+        fields = [key for key in found if key not in skipped]
+        reworded = file_of(stated) in self.changed
+        for key in (key for key in fields if key in LABELS):
+            for difference in differences(stated.get(key, ABSENT), found[key], f"{name}.{key}"):
+                yield Finding(str(difference), is_problem=not (reworded and key == "hypothesis"))
+        numbers = [key for key in fields if key not in LABELS]
+        ours, theirs = {key: found[key] for key in numbers}, {k: stated[k] for k in numbers if k in stated}
+        yield from self._listed(name, differences(theirs, ours, name))
+
+    def _left_out(self) -> Iterator[Finding]:
+        """Claims that the suite here has, or that the run selected, and that the report does not give."""
+        tests, report = self.recomputed.tests, self.report
+        declared = {*report.get("deselected", []), *report.get("unreached", [])}
+        reached = [name for name in self.recomputed.reported.claims if name not in self.claims]
+        absent = [
+            name for name in {**tests, **dict.fromkeys(self.selection["claims"])} if name not in self.claims
+        ]
+        removed = [name for name in absent if report["complete"] and self._was_run(name, declared)]
+        for name in dict.fromkeys([*reached, *removed]):
+            yield problem(f"{name} belongs to this run, and is not in its report{self._would_be(name)}")
+        rest = [name for name in absent if name not in (*reached, *removed)]
+        if rest := [name for name in rest if name not in tests or tests[name]["kind"] != "gate"]:
+            yield note(f"a partial run: {len(rest)} of the suite's claims are not in it ({_some(rest)})")
+        if known := [f"{name} ({self._verdict(name)})" for name in rest if self._verdict(name)]:
+            yield note(f"left out, though the run's tables decide them: {', '.join(known)}")
+
+    def _was_run(self, name: str, declared: Collection[str]) -> bool:
+        if name in self.selection["claims"]:
+            return True
+        test = self.recomputed.tests[name]
+        if {name, name.partition("[")[0]} & {*declared} or test["kind"] not in ("claim", "control"):
+            return False
+        # A report lists what it leaves out, unless it is an older one whose tests were chosen by path.
+        if "selection" in self.report:
+            return file_of(test) in self.selection["files"] and file_of(test) not in self.changed
+        return file_of(test) in map(file_of, self.claims.values())
+
+    def _verdict(self, name: str) -> str | None:
+        found = self.recomputed.whole.claims.get(name)
+        return found["verdict"] if found and found["verdict"] != Verdict.NOT_RUN and found["rule"] else None
+
+    def _would_be(self, name: str) -> str:
+        return f"; it recomputes as {verdict}" if (verdict := self._verdict(name)) else ""
+
+    def _tables(self) -> Iterator[Finding]:
+        listed, reported, whole = self.report["tables"], self.recomputed.reported, self.recomputed.whole
+        for name in sorted(self.source.withheld):
+            yield problem(f"the run computed the table {name} and its claims need it, but it is not listed")
+        for name in sorted(reported.tables.keys() - listed.keys()):
+            yield Finding(f"the table {name} is not in the report", is_problem=self.same_code)
+        for name in sorted(listed.keys() & whole.tables.keys() - self.source.read):
+            if (archived := self.source.archived(name)) is not None:
+                found = table_differences(archived, pd.read_parquet(io.BytesIO(whole.tables[name])))
+                yield from self._listed(
+                    listed[name]["file"], (f"{listed[name]['file']}: {text}" for text in found)
+                )
+        if unused := sorted(listed.keys() - whole.tables.keys()):
+            text = (
+                f"no claim here reads or recomputes these tables, so only their hashes hold: {_some(unused)}"
+            )
+            yield Finding(text, is_problem=self._accounts_for_all)
+
+    def _figures(self) -> Iterator[Finding]:
+        reported, whole = self.recomputed.reported.figures, self.recomputed.whole.figures
+        nested = Ledger(figures=whole).report()
+        for section in dict.fromkeys([*EXPERIMENTS, *(name.partition(".")[0] for name in whole)]):
+            stated = self.report.get(section, {} if isinstance(nested.get(section), dict) else ABSENT)
+            found = nested.get(section, {} if isinstance(stated, dict) else ABSENT)
+            groups: dict[str, list[Difference]] = {}
+            for difference in differences(stated, found, section):
+                if difference.recomputed is ABSENT and not self._accounts_for_all:
+                    continue
+                if difference.stated is not ABSENT or any(
+                    _overlap(difference.path, name) for name in reported
+                ):
+                    groups.setdefault(".".join(difference.path.split(".")[:3]), []).append(difference)
+            for name, group in groups.items():
+                yield from self._listed(name, group)
+
+    @property
+    def _accounts_for_all(self) -> bool:
+        """A test that crashed, or that cannot be recomputed, may have left tables and figures of its own."""
+        recomputed = self.recomputed.reported.claims
+        aside = (name for name, claim in self.claims.items() if claim["kind"] == "exploratory")
+        unmatched = any(name in recomputed and recomputed[name]["rule"] is None for name in aside)
+        return self.report["valid"] and not unmatched
+
+    def _listed(self, subject: str, found: Iterable[Difference | str]) -> Iterator[Finding]:
+        findings = [
+            Finding(str(one), is_problem=isinstance(one, str) or one.stated is not ABSENT or self.same_code)
+            for one in found
+        ]
+        findings.sort(key=lambda finding: not finding.is_problem)
+        yield from findings[:NAMED]
+        if rest := findings[NAMED:]:
+            yield Finding(f"{subject}: {len(rest)} more differences", is_problem=rest[0].is_problem)
+
+
+def _overlap(path: str, other: str) -> bool:
+    return f"{path}.".startswith(f"{other}.") or f"{other}.".startswith(f"{path}.")
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(list(names)[:NAMED]) + (f" and {len(names) - NAMED} more" if len(names) > NAMED else "")

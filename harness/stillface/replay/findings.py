@@ -1,0 +1,18 @@
+"""What a verification says."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    # A problem fails the run. A note only informs.
+    is_problem: bool
+
+
+def problem(text: object) -> Finding:
+    return Finding(str(text), is_problem=True)
+
+
+def note(text: object) -> Finding:
+    return Finding(str(text), is_problem=False)

@@ -1,0 +1,129 @@
+"""What a report says about itself, and whether that follows from its claims."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from stillface.replay.findings import Finding, note, problem
+from stillface.replay.lab import RecordedLab
+from stillface.reports import known_misses
+from stillface.reports.ledger import Ledger, is_failed_gate, is_miss
+from stillface.statistics.verdicts import Verdict
+
+# Those of a run that is not valid.
+INVALID_EXITS = range(2, 6)
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+
+class StatedClaim(Shape):
+    id: str
+    kind: Literal["gate", "claim", "control", "exploratory"]
+    verdict: Literal["supported", "refuted", "inconclusive", "not_run"]
+    estimate: float | None
+    interval: list[float | None] | None
+    n: int | None
+    rule: str | None
+    reason: str | None
+    notes: list[str]
+    primary: bool
+    known_miss: bool
+    source: str | None
+
+
+class StatedTable(Shape):
+    file: str
+    sha256: str
+
+
+class StatedStage(Shape):
+    name: str
+    facts: dict[str, Any]
+
+
+class StatedStudy(Shape):
+    name: str
+    sha256: str
+
+
+class Selection(Shape):
+    claims: list[str]
+    files: dict[str, str]
+
+
+class StatedRelease(Shape):
+    release: str
+    experiment: str
+
+
+class StatedReport(Shape):
+    """The fields that a verification relies on."""
+
+    valid: bool
+    complete: bool
+    exit_code: int
+    problems: list[str]
+    claims: list[StatedClaim]
+    study: StatedStudy
+    stages: list[StatedStage]
+    tables: dict[str, StatedTable]
+    files: dict[str, str] = {}
+    deselected: list[str] = []
+    unreached: list[str] = []
+    prereg: dict[str, Any] = {}
+    stimuli: dict[str, str] = {}
+    versions: dict[str, str] = {}
+    selection: Selection = Selection(claims=[], files={})
+    replay: StatedRelease = StatedRelease(release="", experiment="")
+
+
+def check_outcome(report: Mapping[str, Any]) -> Iterator[Finding]:
+    claims, exit_code = report["claims"], report["exit_code"]
+    for name, count in Counter(claim["id"] for claim in claims).items():
+        if count > 1:
+            yield problem(f"{name} is in the report {count} times")
+    ledger = Ledger(claims={claim["id"]: claim for claim in claims})
+    ledger.places = {claim["id"]: place for place, claim in enumerate(claims) if claim["source"]}
+    causes = [f"the gate {claim['id']} failed" for claim in claims if is_failed_gate(claim)]
+    causes += ["the report lists problems"] if report["problems"] else []
+    causes += [] if ledger.ran_a_claim else ["no preregistered claim ran"]
+    # Only -x ends a valid run early, and only at a new miss.
+    causes += [] if report["complete"] or ledger.has_new_miss else ["the run is incomplete"]
+    if report["valid"] and causes:
+        yield problem(f"valid is true, though {causes[0]}")
+    elif not report["valid"] and not report["problems"]:
+        yield problem("valid is false, though the report lists no problem")
+    if causes and exit_code not in INVALID_EXITS:
+        yield problem(f"exit_code is {exit_code}, and must be from 2 to 5, since {causes[0]}")
+    elif not causes and exit_code != (follows := int(ledger.has_new_miss)):
+        yield problem(f"exit_code is {exit_code}, and {follows} follows from the verdicts")
+    if causes:
+        yield note(f"this is not a valid run ({causes[0]}), so its verdicts settle nothing")
+
+
+def check_known_misses(report: Mapping[str, Any], lab: RecordedLab, root: Path) -> Iterator[Finding]:
+    """A run may be older than the list, so a miss that it does not excuse is never wrong."""
+    listed = known_misses.known_misses(root, report["study"]["sha256"])
+    for claim in report["claims"]:
+        if claim["known_miss"] and claim["id"] not in listed:
+            text = (
+                f"{claim['id']}.known_miss is true, and {known_misses.FILE} does not list it for this study"
+            )
+            yield Finding(text, is_problem=is_miss(claim))
+    # A study with known misses is a bundled one, whose hash rests on no path of the machine that ran it.
+    if listed and lab.original and lab.original.fingerprint != report["study"]["sha256"]:
+        yield problem("study.sha256 is that of a bundled study, and the report's settings are not")
+    elif listed and not lab.original and any(claim["known_miss"] for claim in report["claims"]):
+        yield note(
+            "the run claims a bundled study's known misses, and its texts are not those of the suite here"
+        )
+
+
+def count_verdicts(report: Mapping[str, Any]) -> str:
+    counts = Counter(claim["verdict"] for claim in report["claims"])
+    return ", ".join(f"{counts[name]} {name}" for name in Verdict if counts[name]) or "no verdicts"
