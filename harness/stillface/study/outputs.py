@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from stillface.errors import InputError
-from stillface.study.files import JSON_SUFFIXES, TABLE_SUFFIXES, as_text, label, reject
+from stillface.study.files import JSON_SUFFIXES, TABLE_SUFFIXES, as_text, reject
 
 # What a spreadsheet would run; some skip blanks or take full-width signs. A signed number is harmless.
 FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+)?%?\Z)([\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
@@ -36,7 +36,7 @@ def check_writable(file: Path, table: pd.DataFrame, *, sources: Sequence[Path]) 
 
 def set_aside(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Make room for new columns. Those already there are often the labels to compare with."""
-    for column in [column for column in table if label(column) in names]:
+    for column in table.columns.intersection(list(names)):
         kept = f"{column}_before"
         while kept in table:
             kept += "_before"
