@@ -9,7 +9,7 @@ import re
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,8 +30,8 @@ class Meter:
     """Time and memory go to the innermost stage or fixture that is running."""
 
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = Counter()
-        self.megabytes: dict[str, float] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.megabytes: dict[str, float] = defaultdict(float)
         self._running, self._since = ["pytest, checks and the report"], time.process_time()
 
     @contextmanager
