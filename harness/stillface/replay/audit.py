@@ -13,12 +13,10 @@ from stillface.planning.designs import EXPERIMENTS
 from stillface.replay.archived import ArchivedSource
 from stillface.replay.differences import ABSENT, Difference, differences, table_differences
 from stillface.replay.findings import Finding, note, problem
-from stillface.reports.ledger import Ledger, Record
+from stillface.reports.ledger import NO_TEST, Ledger, Record
 from stillface.seal.files import content, sha256
 from stillface.statistics.verdicts import Verdict
 
-# What a test says of its claim, as against what it computes.
-LABELS = ("hypothesis", "experiment", "kind", "primary", "presumes")
 # A line number moves with any edit, and the list of known misses is checked by itself.
 UNCOMPARED = ("source", "known_miss")
 # How many differences are spelt out for one claim or one group of figures, and how many ids a note names.
@@ -59,14 +57,19 @@ class Audit:
         self.made_by = self.report.get("versions", {}).get("stillface", version("stillface"))
         # Other code may describe more than the run's did.
         self.same_code = not self.changed and self.made_by == version("stillface")
+        self.obstacles = {
+            name: cause for name, claim in self.claims.items() if (cause := self._obstacle(claim))
+        }
 
     def findings(self) -> Iterator[Finding]:
         if self.changed:
             yield note(f"the claims or fixtures here are not those that the run used: {_some(self.changed)}")
         if self.made_by != version("stillface"):
             yield note(f"the run was made by stillface {self.made_by}, and this is {version('stillface')}")
-        for claim in self.claims.values():
-            yield from self._claim(claim)
+        yield from self._blocked()
+        for name, claim in self.claims.items():
+            if name not in self.obstacles and (found := self._found(claim)):
+                yield from self._claim(claim, found)
         yield from self._left_out()
         yield from self._tables()
         yield from self._figures()
@@ -77,29 +80,44 @@ class Audit:
         if stated := [name for name in stated if name in self.claims]:
             yield note(f"these have no estimate and no tables, so they are taken as stated: {_some(stated)}")
 
-    def _claim(self, stated: Record) -> Iterator[Finding]:
+    def _found(self, stated: Record) -> Record | None:
         name, reported, whole = stated["id"], self.recomputed.reported, self.recomputed.whole
-        is_gate_alone = stated["source"] is None and stated["kind"] == "gate"
-        if name not in (whole if is_gate_alone else reported).claims:
-            cause = self.recomputed.failures.get(name, "the suite here has no such claim; see --suite")
-            yield problem(f"{name} is in the report, and cannot be recomputed: {cause}")
-            return
-        found = whole.noted(name) if is_gate_alone else reported.noted(name, final=True)
-        skipped = {*UNCOMPARED, *(("hypothesis", "primary", "presumes") if is_gate_alone else ())}
-        if found["rule"] is None and stated["rule"] is not None:
-            text = f"{name} cannot be recomputed: {found['reason']}"
-            yield Finding(text, is_problem=found["kind"] != "exploratory" or stated["kind"] != "exploratory")
-            return
+        if _is_gate_alone(stated):
+            return whole.noted(name) if name in whole.claims else None
+        return reported.noted(name, final=True) if name in reported.claims else None
+
+    def _obstacle(self, stated: Record) -> str | None:
+        """Why a claim cannot be recomputed."""
+        if found := self._found(stated):
+            return found["reason"] if found["rule"] is None and stated["rule"] is not None else None
+        if _is_gate_alone(stated):
+            return "no fixture here reaches such a gate"
+        return self.recomputed.failures.get(stated["id"], "the suite here has no such claim; see --suite")
+
+    def _blocked(self) -> Iterator[Finding]:
+        """By cause, since one damaged table can stop every claim."""
+        groups: dict[tuple[str, bool], list[str]] = {}
+        for name, cause in self.obstacles.items():
+            groups.setdefault((cause, self._is_exploratory(name)), []).append(name)
+        for (cause, exploratory), names in groups.items():
+            yield Finding(f"{_some(names)} cannot be recomputed: {cause}", is_problem=not exploratory)
+
+    def _is_exploratory(self, name: str) -> bool:
+        return self.claims[name]["kind"] == self.recomputed.tests.get(name, {}).get("kind") == "exploratory"
+
+    def _claim(self, stated: Record, found: Record) -> Iterator[Finding]:
+        name, skipped = stated["id"], set(UNCOMPARED)
+        if _is_gate_alone(stated):
+            skipped |= {*NO_TEST, "experiment"}
         if found["rule"] is None:
             skipped.add("reason")
-        fields = [key for key in found if key not in skipped]
-        reworded = file_of(stated) in self.changed
-        for key in (key for key in fields if key in LABELS):
-            for difference in differences(stated.get(key, ABSENT), found[key], f"{name}.{key}"):
-                yield Finding(str(difference), is_problem=not (reworded and key == "hypothesis"))
-        numbers = [key for key in fields if key not in LABELS]
-        ours, theirs = {key: found[key] for key in numbers}, {k: stated[k] for k in numbers if k in stated}
-        yield from self._listed(name, differences(theirs, ours, name))
+        if file_of(stated) in self.changed and stated.get("hypothesis") != found["hypothesis"]:
+            skipped.add("hypothesis")
+            yield note(Difference(f"{name}.hypothesis", stated.get("hypothesis"), found["hypothesis"]))
+        ours = {key: value for key, value in found.items() if key not in skipped}
+        yield from self._listed(
+            name, differences({key: stated[key] for key in ours if key in stated}, ours, name)
+        )
 
     def _left_out(self) -> Iterator[Finding]:
         """Claims that the suite here has, or that the run selected, and that the report does not give."""
@@ -109,7 +127,9 @@ class Audit:
         absent = [
             name for name in {**tests, **dict.fromkeys(self.selection["claims"])} if name not in self.claims
         ]
-        removed = [name for name in absent if report["complete"] and self._was_run(name, declared)]
+        # A test that crashed, or that a gate stopped, leaves no record.
+        finished = report["complete"] and report["valid"]
+        removed = [name for name in absent if finished and self._was_run(name, declared)]
         for name in dict.fromkeys([*reached, *removed]):
             yield problem(f"{name} belongs to this run, and is not in its report{self._would_be(name)}")
         rest = [name for name in absent if name not in (*reached, *removed)]
@@ -152,7 +172,7 @@ class Audit:
             text = (
                 f"no claim here reads or recomputes these tables, so only their hashes hold: {_some(unused)}"
             )
-            yield Finding(text, is_problem=self._accounts_for_all)
+            yield from self._unexplained(text)
 
     def _figures(self) -> Iterator[Finding]:
         reported, whole = self.recomputed.reported.figures, self.recomputed.whole.figures
@@ -162,22 +182,20 @@ class Audit:
             found = nested.get(section, {} if isinstance(stated, dict) else ABSENT)
             groups: dict[str, list[Difference]] = {}
             for difference in differences(stated, found, section):
-                if difference.recomputed is ABSENT and not self._accounts_for_all:
-                    continue
-                if difference.stated is not ABSENT or any(
-                    _overlap(difference.path, name) for name in reported
-                ):
+                if difference.recomputed is ABSENT:
+                    yield from self._unexplained(str(difference))
+                elif difference.stated is not ABSENT or any(_overlap(difference.path, n) for n in reported):
                     groups.setdefault(".".join(difference.path.split(".")[:3]), []).append(difference)
             for name, group in groups.items():
                 yield from self._listed(name, group)
 
-    @property
-    def _accounts_for_all(self) -> bool:
-        """A test that crashed, or that cannot be recomputed, may have left tables and figures of its own."""
-        recomputed = self.recomputed.reported.claims
-        aside = (name for name, claim in self.claims.items() if claim["kind"] == "exploratory")
-        unmatched = any(name in recomputed and recomputed[name]["rule"] is None for name in aside)
-        return self.report["valid"] and not unmatched
+    def _unexplained(self, text: str) -> Iterator[Finding]:
+        """A table or figure that nothing here gives. A test that crashed, or is blocked, may have left it."""
+        blocked = [name for name in self.obstacles if name in self.recomputed.tests]
+        if not all(map(self._is_exploratory, blocked)):
+            return
+        crashed = any(self._is_exploratory(name) for name, claim in self.claims.items() if not claim["rule"])
+        yield Finding(text, is_problem=self.report["valid"] and not (crashed or blocked))
 
     def _listed(self, subject: str, found: Iterable[Difference | str]) -> Iterator[Finding]:
         findings = [
@@ -188,6 +206,11 @@ class Audit:
         yield from findings[:NAMED]
         if rest := findings[NAMED:]:
             yield Finding(f"{subject}: {len(rest)} more differences", is_problem=rest[0].is_problem)
+
+
+def _is_gate_alone(claim: Record) -> bool:
+    """Its fixture reached it, and its test did not run."""
+    return claim["kind"] == "gate" and claim["source"] is None
 
 
 def _overlap(path: str, other: str) -> bool:
