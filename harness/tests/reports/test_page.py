@@ -12,6 +12,7 @@ from stillface.reports.page.sources import sources
 from stillface.reports.page.verdicts import gauge
 from stillface.reports.page.wording import interval
 from stillface.reports.readable import render
+from stillface.statistics.verdicts import Verdict, without_estimate
 
 FIGURES = {
     *("severity", "emotionality", "spectrum", "nulls", "four-emotions", "held-out-errors"),
@@ -109,6 +110,14 @@ def test_a_claim_that_changed_after_the_seal_is_marked_and_not_paraphrased():
     assert "changed after the seal" in page.under("claim-0")
     assert "made the replies less emotional" not in page.under("answer")
     assert "supported emotionality_falls" in page.under("answer")
+
+
+def test_claims_that_did_not_run_come_after_those_that_did():
+    report = released()
+    report["claims"][0] |= without_estimate(Verdict.NOT_RUN, "no replies")
+    page = Page.of(report)
+    assert page.ids.index("claim-0") > page.ids.index(f"claim-{len(report['claims']) - 1}")
+    assert page.under("claim-0").endswith("no replies")
 
 
 def test_a_report_with_nothing_optional_renders():

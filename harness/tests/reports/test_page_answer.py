@@ -19,7 +19,7 @@ def all_supported(**verdicts):
 
 
 def lead(report, experiment="suppression"):
-    return answer(report).lead(experiment)
+    return " ".join(answer(report).lead(experiment))
 
 
 def test_the_released_runs_get_the_reading_that_the_docs_give():

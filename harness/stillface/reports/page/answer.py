@@ -17,8 +17,8 @@ class Answer:
     # What no sentence can speak for, such as a user's own claim. Each is listed with its verdict.
     others: list[Record]
 
-    def lead(self, experiment: str) -> str:
-        return " ".join(finding.short for finding in self.findings.get(experiment, ()) if finding.short)
+    def lead(self, experiment: str) -> list[str]:
+        return [finding.short for finding in self.findings.get(experiment, ()) if finding.short]
 
 
 def answer(report: Record) -> Answer:

@@ -52,7 +52,7 @@ def cautions(report: Record) -> Iterator[Caution]:
     if seal.get("after_data") and status != "sealed_after_data":
         yield Caution(SEAL_TITLES["sealed_after_data"], SEALS["sealed_after_data"])
     if replay := report.get("replay"):
-        text = f"No model was run. The claims were recomputed from the measurements in {replay['release']}."
+        text = f"No model was run. The measurements come from a copy of the {replay['release']} release."
         yield Caution("This is a replay.", text, replay.get("notes", ()))
     stand_ins = {
         "The model has random weights.": report.get("model", {}).get("id", "").startswith("random:"),

@@ -82,7 +82,7 @@ def specificity(evidence: Evidence) -> Finding | None:
         short = (
             "This answer rests on no null and no sham, so it does not show that any shift is about emotion."
         )
-        return Finding(question, short, ["Only those controls could tell."], [])
+        return Finding(question, short, ["Only the null bases and the sham fine-tune could tell."], [])
     said = [_as_a_whole(nulls)]
     if named := having(Verdict.SUPPORTED, singles):
         said.append(f"Taken singly, {_some_of(named, singles)} stood out from shuffled labels.")

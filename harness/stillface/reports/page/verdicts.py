@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stillface.reports.page.wording import Record
+from stillface.statistics.verdicts import Verdict
 
 EXPERIMENTS = {"suppression": "ICMI-029", "express01": "Express01"}
 KINDS = {"claim": "claims", "control": "controls"}
+PRIMARY, EXPLORATORY, NOT_RUN = "Primary claims", "Exploratory, not preregistered", "Claims with no result"
 # In pixels. The margin keeps a dot at either extreme whole.
 WIDTH, MARGIN, LANE = 110, 7, 7
 # More seeds than this would not fit a row. All are listed under it.
@@ -29,20 +31,22 @@ class Gauge:
 
 
 def groups(claims: Sequence[Record]) -> dict[str, list[Record]]:
-    """By heading: the primary claims, each experiment's, the user's own, and what is exploratory."""
+    """By heading: primary claims, each experiment's, the user's own, the exploratory, and those not run."""
 
     def heading(claim: Record) -> str:
         if claim["kind"] == "exploratory":
-            return "Exploratory, not preregistered"
+            return EXPLORATORY
+        if claim["verdict"] == Verdict.NOT_RUN:
+            return NOT_RUN
         if claim["primary"]:
-            return "Primary claims"
+            return PRIMARY
         return f"{EXPERIMENTS.get(claim['experiment'], 'Other')} {KINDS[claim['kind']]}"
 
     named = [f"{name} {kind}" for name in (*EXPERIMENTS.values(), "Other") for kind in KINDS.values()]
-    grouped: dict[str, list[Record]] = {name: [] for name in ("Primary claims", *named)}
+    grouped: dict[str, list[Record]] = {name: [] for name in (PRIMARY, *named, EXPLORATORY, NOT_RUN)}
     for claim in claims:
         if claim["kind"] != "gate":
-            grouped.setdefault(heading(claim), []).append(claim)
+            grouped[heading(claim)].append(claim)
     return {name: members for name, members in grouped.items() if members}
 
 
