@@ -11,9 +11,9 @@ from stillface.reports.runs import ArchivedRun
 
 LIMITS = """\
 The report follows from its tables. That does not prove that the tables, the stages' facts and the settings
-are what a model gave, that the seal's status is true, or that the page, figures and CSV files say what the
-report says: a change goes unseen if all that follows from it was changed too. To rule that out, run the
-study again, or compare the hash of report.json with one that was published."""
+are what a model gave, that the seal's status is true, or that the page and its figures say what the report
+says: a change goes unseen if its hash and all that follows from it were changed too. To rule that out, run
+the study again, or compare the hash of report.json with one that was published."""
 
 
 def verify(

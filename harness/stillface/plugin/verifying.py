@@ -14,6 +14,7 @@ from stillface.plugin import RECORDER
 from stillface.plugin.items import id_of, kind_of, labels_of
 from stillface.replay.archived import ArchivedSource
 from stillface.replay.audit import Audit, Recomputed
+from stillface.replay.copies import check_copies
 from stillface.replay.files import check_files
 from stillface.replay.findings import Finding
 from stillface.replay.lab import RecordedLab
@@ -33,8 +34,8 @@ def verify_run(run: ArchivedRun, root: Path) -> list[Finding]:
     validated(StatedReport, run.report, run.folder / "report.json")
     source = ArchivedSource(run)
     lab = RecordedLab(run.study(root=root), source)
-    findings = [*check_files(run.folder, run.report), *check_outcome(run.report)]
-    findings += check_known_misses(run.report, lab, root)
+    findings = [*check_files(run.folder, run.report), *check_copies(run.folder, run.report)]
+    findings += [*check_outcome(run.report), *check_known_misses(run.report, lab, root)]
     return [*findings, *Audit(source, _recompute(lab, source, root), root).findings()]
 
 

@@ -151,7 +151,7 @@ def test_ctrl_c_keeps_the_verdicts_and_stages_that_were_reached(toy):
     session = toy.having(MEASURES, INTERRUPTING, last).run()
     assert problem_of(session).startswith("it was interrupted")
     assert session.verdicts == {"measures": "supported"}
-    assert session.computed == {"readings", "before"}
+    assert session.computed == {"hash toy-model", "readings", "before"}
 
 
 def test_a_test_cannot_end_the_run_early_with_success(toy):

@@ -1,5 +1,6 @@
 """Verifying runs of a user's own suite."""
 
+import hashlib
 import shutil
 
 import pytest
@@ -153,6 +154,7 @@ def test_a_known_miss_must_be_one_that_the_suite_lists(toy):
     first = toy.having(HOLDS, MISSES).run().folder
     with editing(first) as (report, claims):
         claims["misses"]["known_miss"], report["exit_code"] = True, 0
+    shutil.rmtree(first / "csv")
     assert verify(first, cwd=toy.folder).names("misses.known_miss")
     record_misses(toy.folder, [first])
     assert verify(first, cwd=toy.folder).exit_code == 0
@@ -163,6 +165,7 @@ def test_a_known_miss_must_be_one_that_the_suite_lists(toy):
 
 @pytest.mark.parametrize("thoroughly", [False, True])
 def test_a_removed_claim_is_named(run, check, thoroughly):
+    shutil.rmtree(run / "csv")
     with editing(run) as (report, claims):
         report["claims"].remove(claims["misses"])
         report["exit_code"] = 0
@@ -202,6 +205,16 @@ def test_the_csv_folder_may_be_absent_as_a_whole_and_not_in_part(run, check):
     found = check()
     assert found.exit_code == 0
     assert found.notes[0].startswith("csv/ is absent")
+
+
+def test_a_csv_file_must_repeat_its_table_whatever_its_hash(run, check):
+    for name, text in {"csv/readings.csv": "value\n3\n", "csv/ruler.csv": "value\n5.0e-2\n"}.items():
+        (run / name).write_text(text)
+        with editing(run) as (report, _):
+            report["files"][name] = hashlib.sha256(text.encode()).hexdigest()
+    (problem,) = check().problems
+    assert problem.startswith("csv/readings.csv")
+    assert problem.endswith("value in row 0 is 3, and recomputes as 2")
 
 
 def test_other_local_claims_are_said_to_differ(shared, toy):
