@@ -8,10 +8,13 @@ from stillface.planning.designs import lay_out
 from stillface.planning.plans import Plan
 
 
-def check_study(lab: Lab, *, experiments: Collection[str]) -> None:
-    """Raises `InputError`. Laying out an experiment reads its files and finds its models."""
+def check_study(lab: Lab, *, experiments: Collection[str], names: Collection[str] | None = None) -> None:
+    """Raises `InputError`. Laying out an experiment reads its files and finds its models.
+
+    With `names`, only the designs' properties of those names count toward memory, the key and the cap.
+    """
     designs = lay_out(lab, experiments)
-    if obstacles := list(Plan(lab, designs).obstacles()):
+    if obstacles := list(Plan(lab, designs, names=names).obstacles()):
         raise InputError(". Also, ".join(obstacles))
     # A design's own checks may load a tokenizer, which takes seconds, so they come last.
     for design in designs:

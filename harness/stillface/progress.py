@@ -29,6 +29,8 @@ class ProgressDisplay(Observer):
         )
         self._tasks: dict[str, TaskID] = {}
         self._logged = 0.0
+        # When this process began to wait for each stage, or None once it has said so.
+        self._awaited: dict[str, float | None] = {}
 
     def started(self, stage: Stage) -> None:
         if self._live and not self._tasks:
@@ -43,6 +45,12 @@ class ProgressDisplay(Observer):
             task = next(task for task in self._bars.tasks if task.id == self._tasks[stage.key])
             left = f", {task.time_remaining:.0f} s left" if task.time_remaining is not None else ""
             print(f"  {stage.name}: {share:.0%}{left}", file=self._stream, flush=True)
+
+    def waiting(self, stage: Stage) -> None:
+        since = self._awaited.setdefault(stage.key, time.monotonic())
+        if since is not None and time.monotonic() - since > LOG_SECONDS:
+            self._awaited[stage.key] = None
+            print(f"  {stage.name}: waiting for another run or worker", file=self._stream, flush=True)
 
     def stopped(self, stage: Stage) -> None:
         self._bars.remove_task(self._tasks.pop(stage.key))

@@ -27,11 +27,12 @@ def lay_out(lab: Lab, experiments: Collection[str]) -> list[object]:
     return designs
 
 
-def offered(design: object) -> Iterator[Stage]:
-    """The stages that the design's public properties hold."""
+def offered(design: object, *, names: Collection[str] | None = None) -> Iterator[Stage]:
+    """The stages that the design's public properties hold: all, or those among `names`."""
     members = {name: member for base in type(design).__mro__[::-1] for name, member in vars(base).items()}
     for name, member in members.items():
-        if isinstance(member, property | cached_property) and not name.startswith("_"):
+        wanted = not name.startswith("_") and (names is None or name in names)
+        if wanted and isinstance(member, property | cached_property):
             with suppress(NotRun):
                 yield from stages_in(getattr(design, name))
 

@@ -1,6 +1,6 @@
 """A study's stages with their estimates, and what would stop a run of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from stillface.errors import InputError
@@ -28,9 +28,9 @@ class Step:
 
 
 class Plan:
-    def __init__(self, lab: Lab, designs: Iterable[object]) -> None:
+    def __init__(self, lab: Lab, designs: Iterable[object], *, names: Collection[str] | None = None) -> None:
         self.lab = lab
-        roots = [stage for design in designs for stage in offered(design)]
+        roots = [stage for design in designs for stage in offered(design, names=names)]
         self.steps = [
             Step(stage, cached, Load() if cached else estimate(stage, lab.store))
             for stage, cached in walk(roots, lab.store)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from stillface.errors import InputError
+from stillface.store.results import DRAFT, reading
 from stillface.store.stages import digest
 from stillface.store.store import Store
 
@@ -63,10 +64,13 @@ class Answers:
 
     def orders(self) -> Iterator[Order]:
         for file in sorted(self.folder.glob("batches/*.json")):
-            if (record := _read(file)) is None:
-                raise InputError(f"{file} is damaged; delete it, and its batch will be sent again")
-            questions = [Question(**fields) for fields in record["questions"]]
-            yield Order(questions, record["sent"], record["id"], file.stem)
+            record = _read(file) or {}
+            try:
+                questions = [Question(**fields) for fields in record["questions"]]
+                order = Order(questions, record["sent"], record["id"], file.stem)
+            except (KeyError, TypeError):
+                raise InputError(f"{file} is damaged; delete it, and its batch will be sent again") from None
+            yield order
 
     def note(self, order: Order) -> None:
         _write(self.order_file(order), asdict(order))
@@ -82,11 +86,12 @@ class Answers:
 
 
 def _read(file: Path) -> dict[str, Any] | None:
-    try:
-        record = json.loads(file.read_bytes())
-        written_as = record["format"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
+    with reading(file):
+        try:
+            record = json.loads(file.read_bytes())
+            written_as = record["format"]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
     if written_as != FORMAT:
         raise InputError(
             f"{file} has format {written_as}, and this version reads {FORMAT}; upgrade stillface"
@@ -96,7 +101,8 @@ def _read(file: Path) -> dict[str, Any] | None:
 
 def _write(file: Path, record: dict[str, Any]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_suffix(f".{uuid.uuid4().hex[:8]}")
+    # One process asks at a time, so the name can be fixed, and the next try replaces what a kill left.
+    draft = file.with_suffix(DRAFT)
     with draft.open("w", encoding="utf-8") as stream:
         json.dump({"format": FORMAT, **record}, stream, indent=1)
         stream.flush()

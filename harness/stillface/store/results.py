@@ -5,7 +5,7 @@ import json
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import safetensors.numpy
+
+from stillface.errors import InputError
 
 FORMAT = 1
 MANIFEST, TABLE, ARRAYS = "result.json", "table.parquet", "arrays.safetensors"
@@ -67,17 +69,30 @@ def write_result(folder: Path, result: Result) -> None:
         contents = {"facts": facts, "files": {file.name: file_hash(file) for file in draft.iterdir()}}
         manifest = {"format": FORMAT, **contents, "checksum": _checksum(contents)}
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        if result.arrays:
+            # safetensors ignores the umask, which would lock a colleague out of a shared store.
+            shutil.copymode(draft / MANIFEST, draft / ARRAYS)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """A file that is there and cannot be read may well be sound, so it is not made again."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"cannot read {error.filename or path}: {error.strerror}; put that right, or set --store"
+        ) from None
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     """A result's facts and file hashes, or None if they are absent or damaged."""
-    try:
+    with reading(folder), suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         manifest = json.loads((folder / MANIFEST).read_bytes())
         contents = {"facts": manifest["facts"], "files": manifest["files"]}
-        sound = manifest["format"] == FORMAT and manifest["checksum"] == _checksum(contents)
-        return contents if sound else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
+        if manifest["format"] == FORMAT and manifest["checksum"] == _checksum(contents):
+            return contents
+    return None
 
 
 def read_result(folder: Path) -> Result | None:
@@ -86,13 +101,15 @@ def read_result(folder: Path) -> Result | None:
     if manifest is None:
         return None
     files = manifest["files"]
-    if not all((folder / name).is_file() and file_hash(folder / name) == files[name] for name in files):
-        return None
-    return Result(
-        table=pd.read_parquet(folder / TABLE) if TABLE in files else pd.DataFrame(),
-        arrays=safetensors.numpy.load_file(folder / ARRAYS) if ARRAYS in files else {},
-        facts=manifest["facts"],
-    )
+    # Another process that finds the same damage may remove the folder at any moment.
+    with reading(folder), suppress(FileNotFoundError):
+        if all(file_hash(folder / name) == files[name] for name in files):
+            return Result(
+                table=pd.read_parquet(folder / TABLE) if TABLE in files else pd.DataFrame(),
+                arrays=safetensors.numpy.load_file(folder / ARRAYS) if ARRAYS in files else {},
+                facts=manifest["facts"],
+            )
+    return None
 
 
 def _plain(value: object) -> object:

@@ -1,5 +1,6 @@
 """Computes each stage once, however many runs and workers share the folder."""
 
+import errno
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ T = TypeVar("T")
 POLL_SECONDS = 0.1
 # The folder of a stage's checkpoints and drafts, beside the place of its result.
 PARTIAL = ".partial"
+NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 class Observer:
@@ -31,6 +33,9 @@ class Observer:
 
     def stopped(self, stage: Stage) -> None: ...
 
+    def waiting(self, stage: Stage) -> None:
+        """Called again and again while another process is at a stage that this one needs."""
+
 
 class Store:
     def __init__(self, folder: Path | str = ".stillface", *, observer: Observer | None = None) -> None:
@@ -38,6 +43,9 @@ class Store:
         self.observer = observer or Observer()
         # What this process computed, by key.
         self.seconds: dict[str, float] = {}
+        # Given the stages that `ensure` would wait for, it may do other work, and says whether it did.
+        self.meanwhile: Callable[[Sequence[Stage]], bool] = lambda taken: False
+        self._locks_held = 0
         try:
             (self.folder / "locks").mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -54,17 +62,40 @@ class Store:
     def get(self, stage: Stage) -> Result:
         """The stage's result, computed now if it is absent or damaged."""
         while (result := read_result(self._place(stage))) is None:
-            with self.lock(stage.key):
-                if read_result(self._place(stage)) is None:
-                    shutil.rmtree(self._place(stage), ignore_errors=True)
+            # A sound manifest beside a damaged file would pass for a finished stage.
+            if self.has(stage):
+                with self.lock(stage.key):
+                    if read_result(self._place(stage)) is None:
+                        self._discard(stage)
             self.ensure([stage])
         return result
 
     def ensure(self, stages: Sequence[Stage]) -> None:
         """Compute the stages that no other process is at, then wait for the rest."""
         # Blocking on one lock would leave this process idle when the stages after it fan out.
-        while not self._make_all(stages, {}):
-            time.sleep(POLL_SECONDS)
+        while taken := self.attempt(stages):
+            # With a lock held this is inside a stage, which may have a model open.
+            if self._locks_held or not self.meanwhile(taken):
+                self.observer.waiting(taken[0])
+                time.sleep(POLL_SECONDS)
+
+    def attempt(self, stages: Sequence[Stage]) -> list[Stage]:
+        """Compute what can be without waiting. Returns the stages in the way, which others have taken."""
+        made: dict[str, bool] = {}
+        taken: list[Stage] = []
+
+        def make(stage: Stage) -> bool:
+            if stage.key not in made:
+                made[stage.key] = self.has(stage)
+                # Every need is tried, so that a worker finds the piece that nobody has taken.
+                if not made[stage.key] and all(list(map(make, stage.needs))):
+                    made[stage.key] = self._make_if_free(stage)
+                    taken.extend([] if made[stage.key] else [stage])
+            return made[stage.key]
+
+        for stage in stages:
+            make(stage)
+        return taken
 
     @contextmanager
     def lock(self, name: str, *, wait: bool = True) -> Iterator[bool]:
@@ -75,25 +106,36 @@ class Store:
         except Timeout:
             pass
         except OSError as error:
-            raise InputError(
-                f"cannot write to the store in {self.folder}: {error.strerror}; set --store"
-            ) from None
+            raise self.unwritable(error) from None
+        self._locks_held += 1
         try:
             yield lock.is_locked
+        except OSError as error:
+            # All that is written to the store is written under a lock.
+            file = error.filename
+            ours = Path(str(file)).is_relative_to(self.folder) if file else error.errno in NO_ROOM
+            if not ours:
+                raise
+            raise self.unwritable(error) from None
         finally:
+            self._locks_held -= 1
             lock.release()
+
+    def unwritable(self, error: Exception) -> InputError:
+        cause = getattr(error, "strerror", None) or error
+        return InputError(
+            f"cannot write to the store in {self.folder}: {cause}; put that right, or set --store"
+        )
 
     def _place(self, stage: Stage) -> Path:
         return self.folder / "stages" / f"{stage.kind.name}-{stage.key[:32]}"
 
-    def _make_all(self, stages: Sequence[Stage], tried: dict[str, bool]) -> bool:
-        # Every stage is tried before giving up, so that a worker finds the piece that nobody has taken.
-        for stage in stages:
-            if stage.key not in tried:
-                tried[stage.key] = self.has(stage) or (
-                    self._make_all(stage.needs, tried) and self._make_if_free(stage)
-                )
-        return all(tried[stage.key] for stage in stages)
+    def _discard(self, stage: Stage) -> None:
+        try:
+            if self._place(stage).exists():
+                shutil.rmtree(self._place(stage))
+        except OSError as error:
+            raise self.unwritable(error) from None
 
     def _make_if_free(self, stage: Stage) -> bool:
         with self.lock(stage.key, wait=False) as free:
@@ -111,7 +153,7 @@ class Store:
         try:
             result = stage.kind.function(work, **inputs)
             work.save(place.name, replace(result, facts=result.facts | work.facts))
-            shutil.rmtree(place, ignore_errors=True)
+            self._discard(stage)
             (work.folder / place.name).rename(place)
             self.seconds[stage.key] = time.perf_counter() - start
         finally:
@@ -181,9 +223,7 @@ class Work:
         try:
             write_result(self.folder / name, result)
         except (OSError, SafetensorError) as error:
-            raise InputError(
-                f"cannot write to the store in {self.store.folder}: {error}; make room there, or set --store"
-            ) from None
+            raise self.store.unwritable(error) from None
 
     def restore(self, name: str) -> Result | None:
         return read_result(self.folder / name) or read_result(set_aside(self.folder / name))

@@ -1,15 +1,18 @@
 """Real processes that share a store, and that are killed at each step of a write."""
 
+import io
 import multiprocessing
 import os
 import shutil
 import signal
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from stillface import progress
 from stillface.store import Result, Store, staged
 
 FORK = multiprocessing.get_context("fork")
@@ -151,3 +154,15 @@ def test_repeated_kills_leave_one_draft_at_most(store):
     for _ in range(3):
         assert in_processes(lambda: store.get(doomed("s"))) == [-signal.SIGKILL]
     assert len(list(store.folder.rglob("*.safetensors"))) == 1
+
+
+def test_a_long_wait_for_another_process_is_said_once(store, monkeypatch):
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
+    stage, said = staged(version=1)(lambda work: Result())("fine-tune 0"), io.StringIO()
+    waiter = Store(store.folder, observer=progress.ProgressDisplay(said, live=False))
+    with ExitStack() as held:
+        held.enter_context(store.lock(stage.key))
+        polls = count()
+        waiter.meanwhile = lambda taken: next(polls) == 3 and held.close()
+        waiter.ensure([stage])
+    assert said.getvalue() == "  fine-tune 0: waiting for another run or worker\n"
