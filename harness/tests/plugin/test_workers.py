@@ -31,6 +31,68 @@ def total(run, ruler_gate):
 def test_total(total, threshold, claim):
     claim(total).is_above(threshold)
 """
+DIES_ONCE = """
+@staged(version=1)
+def pieces(work, *, after):
+    def piece(n):
+        with open("computed", "a") as log:
+            print(n, file=log)
+        if n == 1 and "PYTEST_XDIST_WORKER" in os.environ:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return Result()
+
+    return [work.once(str(n), lambda: piece(n)) for n in range(3)][-1]
+
+def test_pieces(run, claim):
+    run.prepare(pieces("pieces", after=numbers("earlier", value=1)))
+    claim(1).is_above(0)
+"""
+# On a worker, the seed ends only once the sham has been begun.
+DESIGN = """
+from stillface.plugin import lookahead
+
+@staged(version=1)
+def tune(work, *, value):
+    result = numbers.function(work, value=value)
+    deadline = time.monotonic() + 60
+    while "PYTEST_XDIST_WORKER" in os.environ and "sham" not in Path("computed").read_text():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+class Design:
+    spare_model = property(lambda self: tune("unselected", value=3))
+    seed_model = property(lambda self: tune("seed", value=1))
+    sham_model = property(lambda self: tune("sham", value=2))
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    lookahead.lay_out = lambda lab, experiments: [Design()]
+"""
+ONE_LONG_TEST = """
+def test_long(run, claim):
+    run.prepare(Design().seed_model, Design().sham_model)
+    claim(1).is_above(0)
+
+def test_short(claim):
+    while not Path("computed").exists():
+        time.sleep(0.01)
+    claim(1).is_above(0)
+"""
+SEED_AND_SHAM = """
+@pytest.fixture(scope="session")
+def seed(run):
+    return run.table(Design().seed_model)["value"].sum()
+
+@pytest.mark.parametrize("n", range(4))
+def test_seed(seed, n, claim):
+    claim(seed).is_above(0)
+
+def test_sham(run, seed, claim):
+    claim(run.table(Design().sham_model)["value"].sum()).is_above(seed)
+
+def test_unselected(run, claim):
+    run.prepare(Design().spare_model)
+"""
 WAITS = """
 @staged(version=1)
 def waits(work):
@@ -43,7 +105,7 @@ def test_waits(run, claim):
 
 
 def timeless(report):
-    stages = sorted((stage["name"], stage["key"], stage["cached"]) for stage in report["stages"])
+    stages = [(stage["name"], stage["key"], stage["cached"]) for stage in report["stages"]]
     return {**report, **dict.fromkeys(["run", "started", "seconds", "peak_memory_gb"]), "stages": stages}
 
 
@@ -70,6 +132,25 @@ def test_a_dead_worker_makes_the_run_invalid_and_leaves_a_report(toy):
     assert (session.exit_code, session.report["complete"]) == (2, False)
 
 
+def test_after_a_worker_dies_a_rerun_redoes_only_its_unfinished_piece(toy):
+    assert toy.having(DIES_ONCE).run(*ONE_WORKER).exit_code == 2
+    assert toy.run().exit_code == 0
+    assert (toy.folder / "computed").read_text().split() == ["earlier", "0", "1", "1", "2"]
+
+
+def test_a_waiting_worker_begins_later_work_of_the_same_sort_and_the_report_does_not_show_it(toy):
+    toy.having(DESIGN, SEED_AND_SHAM)
+    spread = toy.run(*TWO_WORKERS, "-k", "not unselected")
+    assert spread.exit_code == 0, spread.output
+    assert sorted((toy.folder / "computed").read_text().split()) == ["seed", "sham"]
+    assert timeless(spread.report) == timeless(toy.run("--store=other", "-k", "not unselected").report)
+
+
+def test_a_worker_with_no_tests_left_takes_a_share_of_anothers_stages(toy):
+    assert toy.having(DESIGN, ONE_LONG_TEST).run(*TWO_WORKERS).exit_code == 0
+    assert sorted((toy.folder / "computed").read_text().split()) == ["seed", "sham"]
+
+
 def test_bad_input_is_one_line_on_workers_too(toy):
     session = toy.having(HOLDS, MISSES).run(*ONE_WORKER, "--set=sampling.temprature=1")
     assert (session.exit_code, len(session.saying("temprature"))) == (4, 1)
@@ -81,14 +162,21 @@ def test_stopping_at_the_first_miss_exits_with_1_on_workers_too(toy):
     assert (session.exit_code, session.report["valid"]) == (1, True)
 
 
-@pytest.mark.parametrize("workers", [[], ONE_WORKER], ids=["serial", "on a worker"])
-def test_a_real_ctrl_c_in_the_first_stage_leaves_an_incomplete_report(toy, workers):
+@pytest.mark.parametrize(
+    ("ending", "workers"),
+    [("SIGINT", []), ("SIGINT", ONE_WORKER), ("SIGTERM", []), ("SIGTERM", ONE_WORKER), ("SIGHUP", [])],
+    ids=["Ctrl-C", "Ctrl-C on a worker", "SIGTERM", "SIGTERM on a worker", "SIGHUP"],
+)
+def test_a_real_signal_in_the_first_stage_leaves_an_incomplete_report(toy, ending, workers):
     # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
-    toy.write("conftest.py", "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)")
+    toy.write(
+        "conftest.py",
+        "from signal import *\nsignal(SIGINT, default_int_handler)\nsignal(SIGHUP, SIG_DFL)",
+    )
     process = toy.having(WAITS).start(*workers)
     while not (toy.folder / "begun").exists() and process.poll() is None:
         time.sleep(0.05)
-    os.killpg(process.pid, signal.SIGINT)
+    os.killpg(process.pid, signal.Signals[ending])
     session = toy.finish(process)
     assert (session.exit_code, session.report["valid"], session.report["complete"]) == (2, False, False)
     assert session.report["study"]["name"] == "toy"
