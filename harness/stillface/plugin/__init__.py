@@ -10,6 +10,7 @@ from stillface.plugin.reporting import Reporter
 from stillface.plugin.run import Run
 from stillface.statistics.verdicts import Claim
 
+pytest_plugins = ["stillface.plugin.signals", "stillface.plugin.workers"]
 RECORDER = pytest.StashKey[Recorder]()
 MARKERS = (
     "prereg: a preregistered gate, claim or control",
