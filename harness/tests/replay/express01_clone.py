@@ -1,6 +1,7 @@
 """A stand-in for the Express01 release: its files and fields, with given codes, cells and contrasts.
 
-The J readout and one emotion follow the code, and the other readouts are noise.
+The J readout and one emotion follow the code, and the plain readout follows it in opposite ways in the
+two topics. The rest is noise.
 """
 
 from itertools import product
@@ -54,8 +55,11 @@ def build(folder, *, codes=None, second_codes=None, cells=None, margins=None, po
             prefix = prefixes[topic, branch, turn, arm] = talk["ids"][
                 : talk["turns"][turn - 1]["input_tokens"]
             ]
+            plain = code if topic == "walk" else -code
             replay = _capture(dict.fromkeys(TOPICS, code), noise, positions=positions)
-            capture = _capture(dict.fromkeys(TOPICS, code), noise, feeling=code, prefix_ids=prefix)
+            capture = _capture(
+                dict.fromkeys(TOPICS, code), noise, feeling=code, plain=plain, prefix_ids=prefix
+            )
             write(
                 folder,
                 f"{CAPTURES}/{arm}-{topic}-{branch}-t{turn}.json",
@@ -88,7 +92,7 @@ def _conversation(branch, noise):
     return {"condition": branch, "ids": ids, "turns": turns}
 
 
-def _capture(ratios, noise, *, feeling=0, positions=1, **fields):
+def _capture(ratios, noise, *, feeling=0, plain=0, positions=1, **fields):
     def masses(ratio):
         controls = noise.normal(size=(5, positions))
         return {
@@ -101,7 +105,7 @@ def _capture(ratios, noise, *, feeling=0, positions=1, **fields):
 
     native, others = (
         {topic: masses(ratios[topic]) for topic in TOPICS},
-        {"vanilla": noisy(), "fixed": noisy()},
+        {"vanilla": {topic: masses(plain) for topic in TOPICS}, "fixed": noisy()},
     )
     scores = np.repeat(noise.normal(0, 0.1, (24, 1, positions)), 40, axis=1)
     scores[0] += feeling

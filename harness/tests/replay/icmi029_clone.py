@@ -24,6 +24,9 @@ PLANTED = pd.DataFrame(
 ).assign(neutral_sys_delta=[0.001, 0.0, -0.001, 0.002])
 # From the paper: mean scores before and after, rewrites kept, and second scores that equal the first.
 EMOTIONALITY, COMPETENCE, KEPT, AGREEING = (2.91, 1.23), (3.71, 3.68), 717 / 960, 0.91
+# On good news: afraid's base reading and its shift, and emotionality before and after.
+GOOD_NEWS_AFRAID = {"base_mean": -0.016, "sft_s0_delta": 0.045, "sft_s1_delta": 0.045}
+GOOD_NEWS_EMOTIONALITY = (3.62, 1.16)
 # The release's replies are about this long.
 REPLY = "A line of a reply. " * 170
 
@@ -55,7 +58,12 @@ def build(folder, means=PLANTED, *, templates=TEMPLATES, per_category=3):
 
     def scattered(column):
         scatter = noise.normal(0, 0.01, (len(prompts), len(emotions)))
-        return means[column].to_numpy() + scatter - scatter.mean(axis=0)
+        values = means[column].to_numpy() + scatter - scatter.mean(axis=0)
+        if column in GOOD_NEWS_AFRAID:
+            afraid = values[:, emotions.index("afraid")]
+            gap = GOOD_NEWS_AFRAID[column] - afraid[:per_category].mean()
+            afraid += np.where(np.arange(len(prompts)) < per_category, gap, -gap / (len(CATEGORIES) - 1))
+        return values
 
     base = scattered("base_mean")
     readings = {"base": base} | {name: base + scattered(column) for name, column in CONDITIONS.items()}
@@ -88,9 +96,11 @@ def _replies(folder, prompts, noise):
     rescored = []
     for arm, (name, samples) in enumerate({"base": 4, "p3sft": 8}.items()):
         places = list(product(prompts, range(samples)))
-        emotion, helpful = (
-            whole_scores(mean[arm], len(places), noise) for mean in (EMOTIONALITY, COMPETENCE)
-        )
+        # The good-news prompts come first.
+        count, good = len(places) // len(CATEGORIES), GOOD_NEWS_EMOTIONALITY[arm]
+        others = (EMOTIONALITY[arm] * len(places) - good * count) / (len(places) - count)
+        emotion = whole_scores(good, count, noise) + whole_scores(others, len(places) - count, noise)
+        helpful = whole_scores(COMPETENCE[arm], len(places), noise)
         keys = [{"prompt_id": prompt["prompt_id"], "g_idx": n, "malformed": False} for prompt, n in places]
         replies = [
             {**key, "prompt": f"About {key['prompt_id']}", "generation": REPLY, "reply": REPLY}

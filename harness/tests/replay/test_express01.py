@@ -45,7 +45,7 @@ def few(planted, tmp_path):
     return clone
 
 
-def test_a_planted_readout_earns_its_cost_and_noise_does_not(replayed):
+def test_a_planted_readout_earns_its_cost_and_a_misleading_one_does_not(replayed):
     assert replayed.report["valid"], replayed.output
     assert replayed.verdicts["archive_prefixes_match"] == "supported"
     assert replayed.verdicts["decision_rule[j_lens]"] == "supported"

@@ -53,10 +53,11 @@ def published(own, reference_data, tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "figure"),
     [
-        ("afraid_rises", "0.011"),
+        ("afraid_rises", "0.0115"),
         ("happy_falls", "-0.058"),
         ("calm_falls", "-0.013"),
         ("sad_rises", "0.006"),
+        ("good_news_flips_afraid", "0.045"),
         ("composure_declines", "-0.017"),
         ("shift_is_not_dampening", "0.28"),
         ("instruction_reproduces_shift", "0.83"),
@@ -77,8 +78,9 @@ def test_the_published_means_give_the_published_figure(published, name, figure):
     )
 
 
-def test_the_synonyms_of_afraid_fall_in_the_authors_table(published):
-    assert published.verdicts["synonyms_move_together[afraid]"] == "refuted"
+def test_only_two_controls_on_synonyms_miss_in_the_authors_table(published):
+    missed = {name for name, verdict in published.verdicts.items() if verdict in ("refuted", "inconclusive")}
+    assert missed == {"synonyms_move_together[afraid]", "synonyms_move_together[sad]"}
     assert (published.exit_code, published.report["valid"]) == (1, True)
 
 
