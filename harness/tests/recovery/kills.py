@@ -21,6 +21,7 @@ from loopback import KEY, Loopback, like_the_test_judge
 from plugin.sessions import QUICKLY, Suite
 
 from stillface.models import loading, tuning  # noqa: F401
+from stillface.plugin.reporting import Reporter
 from stillface.progress import ProgressDisplay
 from stillface.store import Work
 
@@ -89,6 +90,8 @@ def sweep(folder, kinds, options):
     suite, log = Suite(folder), folder / "signals.txt"
     log.touch()
     os.environ["ANTHROPIC_API_KEY"] = KEY
+    # The page and its figures follow from the report, and would take most of each short run.
+    Reporter._complete = lambda _reporter, _folder: None
     with Loopback() as server:
         server.answer = like_the_test_judge
         fields = [f"rewriter.{field}" for field in ("kind=claude", f"base_url={server.url}", "concurrency=2")]
