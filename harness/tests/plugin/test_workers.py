@@ -106,7 +106,10 @@ def test_waits(run, claim):
 
 def timeless(report):
     stages = [(stage["name"], stage["key"], stage["cached"]) for stage in report["stages"]]
-    return {**report, **dict.fromkeys(["run", "started", "seconds", "peak_memory_gb"]), "stages": stages}
+    # The page shows the times, so its hash goes with them.
+    files = {**report["files"], "report.html": None}
+    occasional = dict.fromkeys(["run", "started", "seconds", "peak_memory_gb"])
+    return {**report, **occasional, "stages": stages, "files": files}
 
 
 def test_two_workers_give_the_serial_report_and_compute_each_stage_once(toy):
