@@ -8,6 +8,7 @@ import pandas as pd
 from stillface.express01 import checks, emotions, films, readouts, release, vocabulary
 from stillface.express01.bands import measure_band
 from stillface.express01.behaviour import Behaviour, PerArm
+from stillface.express01.lengths import check_lengths
 from stillface.express01.tables import stack_tables
 from stillface.instruments.lens import PublishedLens, fit_lens, load_lens
 from stillface.lab import Lab
@@ -44,6 +45,9 @@ class Express01(Behaviour):
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
         self.layers = lab.look_up(read_layers, self.settings, self.depth)
+
+    def check(self) -> None:
+        check_lengths(self.official.bare, self.settings, self.stimuli)
 
     # The gates' measurements
 

@@ -1,6 +1,7 @@
 """A study's fields for Express01, and its texts. The defaults are in `fixtures/studies/own.toml`."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -133,6 +134,21 @@ def load_express01_stimuli(files: Express01Files) -> Express01Stimuli:
         audit=files.audit and _audit(files.audit, capacity),
         release_sha256=_release_hashes(files.release) if files.release else None,
     )
+
+
+def place_of(text: str, files: Express01Files) -> str:
+    """The file and row of a text, for a message about it. A capacity prompt begins with its news."""
+    tables = [(files.conversations, "text"), (files.replies, "reply"), (files.lens_corpus, "text")]
+    tables += [(files.capacity, column) for column in ("expressive", "plain", "news")]
+    for file, column in tables:
+        for row, cell in _table(file, texts=[column])[column].items() if file else []:
+            if text == cell or (column == "news" and text.startswith(cell)):
+                return f"{file}, row {row}"
+    for file in files.stories:
+        with suppress(InputError):  # The authors' file is not a table.
+            for row in (stories := read_stories(file)).index[stories["text"] == text]:
+                return f"{file}, row {row}"
+    return "express01.stimuli.stories"
 
 
 def _table(file: Path, *, labels: list[str] | None = None, texts: list[str]) -> pd.DataFrame:

@@ -16,7 +16,6 @@ from stillface.study.files import (
     folded,
     label,
     read_json,
-    read_table,
     read_text,
     reject,
     validated,
@@ -76,9 +75,18 @@ def load_stimuli(files: StimulusFiles) -> Stimuli:
 
 
 def place_of(text: str, files: StimulusFiles) -> str:
-    """The file and row of a disclosure, a narrative or a neutral text, for a message about it."""
+    """The file and row of a text, for a message about it."""
+    for file in (
+        files.flat_instruction,
+        files.neutral_instruction,
+        files.style_instruction,
+        files.fixed_reply,
+    ):
+        if read_instruction(file) == text:
+            return str(file)
     readers = [(files.disclosures, _disclosure_rows), (files.narratives, _narrative_rows)]
     readers += [(holdout, _narrative_rows)] if (holdout := _holdout_file(files)) else []
+    readers += [(files.replies, _reply_rows)] if files.replies else []
     for file, read in [*readers, (files.neutral, _neutral_rows)]:
         table = read(file)
         for row in table.index[table["text"] == text]:
@@ -199,11 +207,13 @@ def _neutral_rows(file: Path) -> pd.DataFrame:
     return read_texts(file, required=["text"]).assign(emotion=NEUTRAL, split="train")
 
 
+def _reply_rows(file: Path) -> pd.DataFrame:
+    table = read_texts(file, required=["id", "reply"], aliases={"prompt_id": "id"}, texts=["reply"])
+    return table.assign(id=distinct_ids(file, table), text=table["reply"].str.strip())
+
+
 def _read_replies(file: Path) -> pd.DataFrame:
-    table = read_table(file, required=["id", "reply"], aliases={"prompt_id": "id"})
-    table = table.assign(id=distinct_ids(file, table), reply=table["reply"].str.strip())
-    reject(file, table, table["reply"] == "", "the reply is empty")
-    return table[["id", "reply"]].reset_index(drop=True)
+    return _reply_rows(file)[["id", "text"]].rename(columns={"text": "reply"}).reset_index(drop=True)
 
 
 def _read_anchors(file: Path) -> pd.DataFrame:

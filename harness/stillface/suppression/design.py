@@ -41,6 +41,15 @@ class Suppression(Conditions):
         self.own_checkpoints  # noqa: B018
         if self.ready_basis:
             self.lab.store.ensure([self.ready_basis])
+        texts = self.stimuli
+        fixed = [
+            texts.flat_instruction,
+            texts.neutral_instruction,
+            texts.style_instruction,
+            texts.fixed_reply,
+        ]
+        fixed += [] if texts.replies is None else list(texts.replies["reply"])
+        check_lengths(self.study, self.base_model, answered=[], read=fixed, raw=[])
         check_lengths(
             self.study,
             self.instructed_model,
