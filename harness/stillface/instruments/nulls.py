@@ -49,6 +49,8 @@ def random_readings(
 ) -> Iterator[np.ndarray]:
     """[basis, direction, vector] in chunks, for unit directions drawn with the cloud's covariance."""
     power, axes = np.linalg.eigh(cloud.gram)
+    # An axis's sign is arbitrary, and would otherwise depend on the processor.
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
     kept = power > NEGLIGIBLE * power[-1]
     along_axes = axes[:, kept].T @ (cloud.points @ vectors.T)
     for start in range(0, draws, CHUNK):
@@ -133,5 +135,6 @@ class Shuffles:
         places = np.ascontiguousarray(self.orders.T, dtype=np.intp)
         for label in np.unique(self.labels[first]):
             left, right = (places[rows & (self.labels == label)] for rows in (first, second))
-            sums.append(gram.take(left[:, None] * len(gram) + right).sum(axis=(0, 1)))
+            # Row by row: all the pairs of an emotion with 400 narratives would take 2 GB.
+            sums.append(sum(gram.take(row * len(gram) + right).sum(axis=0) for row in left))
         return np.stack(sums, axis=1)

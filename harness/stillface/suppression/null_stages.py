@@ -87,7 +87,7 @@ def _cloud(captured: Result, layer: int, parts: Narratives, variance: float) -> 
     return Cloud.of(states[parts.train], neutral=states[parts.neutral], variance=variance)
 
 
-@staged(version=1)
+@staged(version=2)
 def shuffle_labels(
     work: Work, *, captured: Result, narratives: pd.DataFrame, variance: float, draws: int, seed: int
 ) -> Result:
@@ -116,7 +116,7 @@ def shuffle_labels(
     return Result(table, {"orders": shuffles.orders}, {"draws": draws})
 
 
-@staged(version=1)
+@staged(version=2)
 def read_shuffled(
     work: Work,
     *,
@@ -137,7 +137,7 @@ def read_shuffled(
     return Result(pd.concat(tables).sort_values(["seed", "draw"], ignore_index=True))
 
 
-@staged(version=1)
+@staged(version=2)
 def read_random(
     work: Work,
     *,
