@@ -108,7 +108,7 @@ def check_outcome(report: Mapping[str, Any]) -> Iterator[Finding]:
 
 def check_known_misses(report: Mapping[str, Any], lab: RecordedLab, root: Path) -> Iterator[Finding]:
     """A run may be older than the list, so a miss that it does not excuse is never wrong."""
-    listed = known_misses.known_misses(root, report["study"]["sha256"])
+    listed = known_misses.known_misses(root, report["study"]["sha256"], ever=True)
     for claim in report["claims"]:
         if claim["known_miss"] and claim["id"] not in listed:
             text = (

@@ -9,6 +9,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from stillface import suite
 from stillface.errors import InputError
@@ -18,9 +19,14 @@ from stillface.study.files import read_json
 FILE = Path("fixtures/known-misses.json")
 
 
-def known_misses(root: Path, fingerprint: str) -> set[str]:
-    entries = read_json(root / FILE) if (root / FILE).is_file() else {}
-    return set(entries.get(fingerprint, {}).get("claims", []))
+def known_misses(root: Path, fingerprint: str, *, ever: bool = False) -> set[str]:
+    """With `ever`, also those that were listed once, and that an older run may have excused."""
+    entry = _entries(root).get(fingerprint, {})
+    return {*entry.get("claims", []), *(entry.get("formerly", []) if ever else [])}
+
+
+def _entries(root: Path) -> dict[str, Any]:
+    return read_json(root / FILE) if (root / FILE).is_file() else {}
 
 
 def record_misses(root: Path, runs: Sequence[Path]) -> None:
@@ -31,10 +37,12 @@ def record_misses(root: Path, runs: Sequence[Path]) -> None:
     study = reports[0]["study"]
     claims = [claim for report in reports for claim in report["claims"] if claim["kind"] != "exploratory"]
     missed = {claim["id"] for claim in claims if is_miss(claim)}
-    entries = read_json(root / FILE) if (root / FILE).is_file() else {}
-    entries = {key: entry for key, entry in entries.items() if entry["study"] != study["name"]}
+    formerly = sorted(known_misses(root, study["sha256"], ever=True) - missed)
+    entries = {key: entry for key, entry in _entries(root).items() if entry["study"] != study["name"]}
     seeds = [report["study"]["seed"] for report in reports]
     entries[study["sha256"]] = {"study": study["name"], "seeds": seeds, "claims": sorted(missed)}
+    if formerly:
+        entries[study["sha256"]]["formerly"] = formerly
     (root / FILE).write_text(json.dumps(entries, indent=1) + "\n", encoding="utf-8")
 
 

@@ -10,7 +10,7 @@ from replay.commands import editing, forging, verify
 
 from stillface.errors import InputError
 from stillface.lab import Lab
-from stillface.reports.known_misses import record_misses
+from stillface.reports.known_misses import known_misses, record_misses
 
 OWN_STAGE = """
 from stillface.suppression.design import Suppression
@@ -157,6 +157,11 @@ def test_a_known_miss_must_be_one_that_the_suite_lists(toy):
     shutil.rmtree(first / "csv")
     assert verify(first, cwd=toy.folder).names("misses.known_miss")
     record_misses(toy.folder, [first])
+    assert verify(first, cwd=toy.folder).exit_code == 0
+    # A later reference that supports the claim drops it from the list, and the older run still holds.
+    record_misses(toy.folder, [toy.having(HOLDS).run().folder])
+    assert not known_misses(toy.folder, report["study"]["sha256"])
+    toy.having(HOLDS, MISSES)
     assert verify(first, cwd=toy.folder).exit_code == 0
     with editing(first) as (report, _):
         report["study"]["seed"] = 7
