@@ -17,6 +17,7 @@ from stillface.reports.archive import write_run
 from stillface.reports.ledger import Entry, Ledger, is_failed_gate
 from stillface.reports.lines import verdict_line
 from stillface.reports.summary import summary_lines
+from stillface.seal.status import preregistration
 
 COLOURS = {"supported": "green", "refuted": "red", "inconclusive": "yellow", "not_run": "light"}
 
@@ -134,7 +135,10 @@ class Reporter:
             self._enter(entry, {})
         if not self.ledger.about:
             with suppress(InputError):
-                self.ledger.about = {"study": provenance.of_study(self.recorder.lab, self.recorder.root)}
+                lab, root = self.recorder.lab, self.recorder.root
+                self.ledger.about = {"study": provenance.of_study(lab, root)}
+                if not self.config.getoption("release"):
+                    self.ledger.about["prereg"] = preregistration(lab, root)
 
     def _exit_code(self, session: pytest.Session, *, complete: bool) -> int:
         ledger, status = self.ledger, session.exitstatus
