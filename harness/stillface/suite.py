@@ -35,6 +35,8 @@ def copy_to(folder: Path) -> None:
                 shutil.copyfile(locate() / file, draft / file)
             for part in PARTS:
                 Path(draft, part).rename(folder / part)
+        if not os.path.lexists(folder / ".gitignore"):
+            (folder / ".gitignore").write_text(".stillface/\n__pycache__/\n", encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write the suite in {folder}: {error.strerror}") from None
 

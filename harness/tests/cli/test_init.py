@@ -27,7 +27,8 @@ def init(tmp_path, monkeypatch, capsys):
 def test_the_suite_is_written_with_no_seal_or_bytecode(init, tmp_path):
     assert init("new/my study") == (0, "Now: cd 'new/my study' && pytest experiments/ -m prereg\n")
     copy = tmp_path / "new" / "my study"
-    assert {path.name for path in copy.iterdir()} == {"conftest.py", "pytest.ini", "experiments", "fixtures"}
+    assert {path.name for path in copy.iterdir()} == {*suite.PARTS, ".gitignore"}
+    assert ".stillface/" in (copy / ".gitignore").read_text().split()
     assert (copy / "experiments" / "suppression" / "test_0_gates.py").is_file()
     assert not [*copy.rglob("__pycache__"), *copy.rglob("*.lock")]
 
