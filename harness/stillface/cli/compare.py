@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from stillface.cli.options import at_home
 from stillface.reports.comparison import Change, ComparedRun, Differences, compare_runs
 from stillface.reports.tolerance import ABSOLUTE, RELATIVE, Tolerance
 
@@ -17,8 +18,8 @@ HASH_LENGTHS = (40, 64)
 
 
 def compare(
-    before: Annotated[Path, Argument(help="A run's folder, or its report.json.")],
-    after: Annotated[Path, Argument(help="The run to hold against it.")],
+    before: Annotated[Path, Argument(callback=at_home, help="A run's folder, or its report.json.")],
+    after: Annotated[Path, Argument(callback=at_home, help="The run to hold against it.")],
     rtol: Annotated[float, Option(help="Allowed change, as a share of the number's size.")] = RELATIVE,
     atol: Annotated[float, Option(help="Allowed change on top of that, for numbers near 0.")] = ABSOLUTE,
     strict_counts: Annotated[

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from stillface import suite
-from stillface.cli.options import DEFAULT_STORE, Overrides, StudyName
+from stillface.cli.options import DEFAULT_STORE, Overrides, StudyName, at_home
 from stillface.errors import InputError
 from stillface.seal import freezing
 from stillface.seal.document import data_statement
@@ -28,10 +28,12 @@ def freeze(
         str | None, Option(metavar="REASON", help="Amend the study's seal. The earlier seal is kept.")
     ] = None,
     reports: Annotated[
-        Path | None, Option(metavar="DIR", help="Where earlier runs would be; default: reports/.")
+        Path | None,
+        Option(metavar="DIR", callback=at_home, help="Where earlier runs would be; default: reports/."),
     ] = None,
     store: Annotated[
-        Path | None, Option(metavar="DIR", help="Where stored stages would be; default: .stillface/.")
+        Path | None,
+        Option(metavar="DIR", callback=at_home, help="Where stored stages would be; default: .stillface/."),
     ] = None,
 ) -> None:
     """Seal a study's preregistration, and write it out in plain language."""
@@ -46,8 +48,8 @@ def freeze(
     frozen = freezing.freeze(
         resolved,
         root,
-        reports=(reports or root / "reports").expanduser(),
-        store=(store or root / DEFAULT_STORE).expanduser(),
+        reports=reports or root / "reports",
+        store=store or root / DEFAULT_STORE,
         reason=amend,
     )
     seal = frozen.seals[-1]

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from stillface import suite
+from stillface.cli.options import at_home
 from stillface.errors import InputError
 from stillface.reports.runs import ArchivedRun
 
@@ -17,11 +18,16 @@ the study again, or compare the hash of report.json with one that was published.
 
 
 def verify(
-    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder, or its report.json.")],
+    run: Annotated[
+        Path, Argument(metavar="RUN", callback=at_home, help="A run's folder, or its report.json.")
+    ],
     folder: Annotated[
         Path | None,
         Option(
-            "--suite", metavar="DIR", help="Whose claims to run; default: the suite here, or the bundled one."
+            "--suite",
+            metavar="DIR",
+            callback=at_home,
+            help="Whose claims to run; default: the suite here, or the bundled one.",
         ),
     ] = None,
 ) -> None:
@@ -32,8 +38,8 @@ def verify(
     from stillface.replay.stated import count_verdicts
     from stillface.store.results import file_hash
 
-    archived = ArchivedRun(run.expanduser().absolute())
-    root = folder.expanduser().resolve() if folder else suite.locate(Path.cwd())
+    archived = ArchivedRun(run.absolute())
+    root = folder.resolve() if folder else suite.locate(Path.cwd())
     if not (root / "pytest.ini").is_file():
         raise InputError(f"{root} is not a suite: it has no pytest.ini")
     findings, report = verify_run(archived, root), archived.report
@@ -43,7 +49,7 @@ def verify(
     if "replay" in report:
         print(f"note: a replay of the {_printable(report['replay']['release'])} release, which skips gates")
     print(f"claims from: {root}")
-    print(f"report.json: SHA-256 {file_hash(archived.folder / 'report.json')}")
+    print(f"report.json: SHA-256 {file_hash(archived.file)}")
     if problems:
         print(f"NOT VERIFIED: {run}; problems: {len(problems)}")
         raise Exit(1)

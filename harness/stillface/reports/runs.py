@@ -16,8 +16,9 @@ from stillface.study.schema import Study
 
 class ArchivedRun:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.parent if folder.name == "report.json" else folder
-        self.report: dict[str, Any] = read_json(self.folder / "report.json")
+        self.file = folder if folder.suffix == ".json" and not folder.is_dir() else folder / "report.json"
+        self.folder = self.file.parent
+        self.report: dict[str, Any] = read_json(self.file)
         if not isinstance(self.report, dict) or self.report.get("format") != FORMAT:
             raise InputError(
                 f"{folder} is not a report of format {FORMAT}; a later one needs a later stillface"

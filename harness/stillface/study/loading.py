@@ -131,7 +131,8 @@ def _anchored(value: Any, folder: Path, key: str = "", table: str = "") -> Any:
     if isinstance(value, str) and value:
         is_path = table == "stimuli" or key in PATH_FIELDS
         path = folder / expanded(value) if is_path or key in MODEL_FIELDS else None
-        if path and (is_path or path.exists()):
+        # A recorded path may lie in a folder that this user cannot read, for which pathlib would raise.
+        if path and (is_path or os.path.exists(path)):  # noqa: PTH110
             return os.path.normpath(path)
     return value
 
