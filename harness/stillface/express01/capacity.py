@@ -22,7 +22,7 @@ def generate_capacity(
     import torch
 
     from stillface.models.sampling import Request, Sampler
-    from stillface.models.tuning import Example, reply_log_probabilities
+    from stillface.models.scoring import Example, reply_log_probabilities
 
     chat = model.chat
     table = prompts[["topic", "event", "style", "user"]].assign(arm=arm)

@@ -82,7 +82,7 @@ def attached(
     try:
         if weights is not None:
             set_weights(adapted, weights)
-        lora.shorten(adapted)
+        lora.shorten(adapted, frozen_as=None if weights is None else network.dtype)
         yield adapted.eval()
     finally:
         adapted.unload().eval().requires_grad_(False)

@@ -1,25 +1,26 @@
-"""Attention as two grouped matrix products, plugged into transformers' own model classes.
+"""Attention kernels of our own, plugged into transformers' model classes.
 
-On a CPU, at these lengths, it takes half the time of the fused kernel, forward and backward, because the
-queries that share a key head go through one product and no key is copied.
+`GROUPED` is two matrix products in which the queries that share a key head go together, and no key is copied.
+On a CPU, at these lengths, it takes half the time of the fused kernel. On a GPU its gradients repeat exactly,
+which the fused kernel's do not. `GIVEN` hands each layer to the function that the pass was given as `attend`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import eager_mask
+from transformers.masking_utils import sdpa_mask
 
 from stillface.models.products import widened
 
-GROUPED = "stillface_grouped"
-# Those whose attention has no term beyond a scale, a mask and a soft cap. Others keep their own.
+GROUPED, GIVEN = "stillface_grouped", "stillface_given"
+# Those whose attention has no term beyond a scale, a window and a soft cap. Others keep their own.
 FAMILIES = {"gemma2", "gemma3_text", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text"}
 
 
 def grouped_attention(
-    _module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -29,7 +30,8 @@ def grouped_attention(
     dropout: float = 0.0,
     softcap: float | None = None,
     **_unused: Any,
-) -> tuple[Tensor, None]:
+) -> Tensor:
+    """[row, head, token, size] in, and [row, token, head, size] out."""
     rows, heads, length, size = query.shape
     groups, dtype = key.shape[1], query.dtype
     query, key, value = widened(query), widened(key), widened(value)
@@ -41,8 +43,33 @@ def grouped_attention(
         scores = scores + mask
     weights = torch.nn.functional.dropout(scores.softmax(dim=-1), dropout)
     mixed = weights.view(rows, groups, -1, key.shape[2]) @ value
-    return mixed.to(dtype).view(rows, heads, length, -1).transpose(1, 2).contiguous(), None
+    return mixed.to(dtype).view(rows, heads, length, -1).transpose(1, 2).contiguous()
 
 
-AttentionInterface.register(GROUPED, grouped_attention)
-AttentionMaskInterface.register(GROUPED, eager_mask)
+def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill_(visible, 0)
+
+
+def _grouped_mask(*, dtype: torch.dtype = torch.float32, **sizes: Any) -> Tensor:
+    """transformers' own additive mask copies a number from the host, which a CUDA graph cannot record."""
+    return additive(sdpa_mask(**sizes | {"allow_is_causal_skip": False}), dtype)
+
+
+def _given(
+    _module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _mask: None,
+    *,
+    attend: Callable[..., Tensor],
+    **options: Any,
+) -> tuple[Tensor, None]:
+    return attend(query, key, value, **options), None
+
+
+AttentionInterface.register(
+    GROUPED, lambda _module, *inputs, **options: (grouped_attention(*inputs, **options), None)
+)
+AttentionMaskInterface.register(GROUPED, _grouped_mask)
+AttentionInterface.register(GIVEN, _given)

@@ -16,17 +16,26 @@ Arrays = dict[str, np.ndarray]
 
 # Tokens in one pass: on a CPU, enough for the matrix kernels while activations stay in cache.
 TOKENS_PER_PASS = {"cpu": 1024, "mps": 4096, "cuda": 8192}
+# A batch that is half full takes no row of which more than this share would be padding.
+PADDING = 0.02
 # A shorter shared header saves less than handling it costs.
 MIN_HEADER = 8
 # MPS raises a plain RuntimeError.
 MPS_FULL = "MPS backend out of memory"
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or MPS_FULL in str(error)
+
+
 def by_length(lengths: Sequence[int], network: Network) -> Plan:
     """Batches of similar length, so that little is padding. The longest is first, to fail early."""
     plan: Plan = []
+    most = TOKENS_PER_PASS[network.device.type]
     for row in np.argsort(np.negative(lengths), kind="stable").tolist():
-        if plan and lengths[plan[-1][0]] * (len(plan[-1]) + 1) <= TOKENS_PER_PASS[network.device.type]:
+        width, rows = (lengths[plan[-1][0]], len(plan[-1])) if plan else (most + 1, 0)
+        wasteful = width * rows >= most / 2 and lengths[row] < (1 - PADDING) * width
+        if width * (rows + 1) <= most and not wasteful:
             plan[-1].append(row)
         else:
             plan.append([row])
@@ -56,12 +65,14 @@ def run_batches(plan: Plan, compute: Callable[[list[int]], Arrays], work: Work |
         try:
             return Result(arrays=compute(rows), facts={"sizes": [len(rows)]})
         except RuntimeError as error:
-            if len(rows) == 1 or not (isinstance(error, torch.OutOfMemoryError) or MPS_FULL in str(error)):
+            if len(rows) == 1 or not is_out_of_memory(error):
                 raise
         torch.cuda.empty_cache()
         return joined([attempt(rows[: len(rows) // 2]), attempt(rows[len(rows) // 2 :])])
 
     def joined(pieces: list[Result]) -> Result:
+        if len(pieces) == 1:
+            return pieces[0]
         return Result(
             arrays={
                 name: np.concatenate([piece.arrays[name] for piece in pieces]) for name in pieces[0].arrays

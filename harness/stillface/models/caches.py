@@ -1,59 +1,26 @@
-"""Key-value caches: room reserved ahead, and earlier tokens reused."""
+"""What a model keeps of the tokens that it has read, and reading on from there."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-from stillface.models.batches import common_length
+from stillface.models.batches import TOKENS_PER_PASS, common_length
 from stillface.models.network import Network
 
-# The cache grows by this many tokens at a time: few copies and few shapes, and little of it unused.
-GROWTH = {"cpu": 16, "mps": 64, "cuda": 64}
+# For each block: keys and values as [head, token, size], or a recurrent block's window and state.
+Layers = list[tuple[Tensor, Tensor]]
 
 
-class ReservedLayer(DynamicLayer):  # type: ignore[misc]
-    """Writes each token in place, where the stock layer copies the whole cache at every step.
+@dataclass(frozen=True)
+class Prefix:
+    """Tokens that have been through the model."""
 
-    Attention sees the whole buffer, which is contiguous, and the causal mask hides what is unused.
-    """
-
-    keys: Tensor
-    values: Tensor
-
-    def __init__(self, growth: int) -> None:
-        super().__init__()
-        self.growth, self.length = growth, 0
-
-    def update(self, keys: Tensor, values: Tensor, *_args: Any, **_kwargs: Any) -> tuple[Tensor, Tensor]:
-        if not self.is_initialized:
-            self.lazy_initialization(keys, values)
-            self.keys, self.values = keys[:, :, :0], values[:, :, :0]
-        if extra := self.get_mask_sizes(keys.shape[2])[0] - self.keys.shape[2]:
-            self.keys, self.values = (pad(buffer, (0, 0, 0, extra)) for buffer in (self.keys, self.values))
-        start, self.length = self.length, self.length + keys.shape[2]
-        self.keys[:, :, start : self.length] = keys
-        self.values[:, :, start : self.length] = values
-        return self.keys, self.values
-
-    def get_seq_length(self) -> int:
-        return self.length
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return math.ceil((self.length + query_length) / self.growth) * self.growth, 0
-
-
-def reserved_cache(network: Network) -> DynamicCache:
-    cache = DynamicCache(config=network.config)
-    growth = GROWTH[network.device.type]
-    cache.layers = [ReservedLayer(growth) if type(layer) is DynamicLayer else layer for layer in cache.layers]
-    return cache
+    ids: Sequence[int]
+    layers: Layers
 
 
 def read_header(network: Network, ids: Sequence[int]) -> DynamicCache | None:
@@ -67,8 +34,9 @@ def read_header(network: Network, ids: Sequence[int]) -> DynamicCache | None:
 
 def continue_from(network: Network, header: DynamicCache | None, ids: Tensor, *, start: int) -> Tensor:
     """Run right-padded rows that all follow one header of `start` tokens, whose cache is used up."""
-    if header is not None:
-        header.reorder_cache(ids.new_zeros(len(ids)))
+    if header is None:
+        return network.forward(ids)
+    header.reorder_cache(ids.new_zeros(len(ids)))
     positions = torch.arange(start, start + ids.shape[1], device=ids.device).expand_as(ids)
     return network.forward(ids, positions=positions, cache=header)
 
@@ -92,39 +60,63 @@ def bytes_per_row(network: Network, tokens: int) -> int:
         recurrent
         and 4 * config.linear_num_value_heads * config.linear_key_head_dim * config.linear_value_head_dim
     )
-    # Some attention kernels copy one layer's cache out to every head, and a draw holds four float rows.
-    scratch = 2 * heads * head_size * tokens * network.dtype.itemsize + 16 * config.vocab_size
-    return (len(network.blocks) - recurrent) * attention + recurrent * state + scratch
+    # One layer's cache may be copied, out to every head in a stock kernel. A draw holds four float rows.
+    copy = attention if network.is_known else 2 * heads * head_size * tokens * network.dtype.itemsize
+    return (len(network.blocks) - recurrent) * attention + recurrent * state + copy + 16 * config.vocab_size
 
 
-@dataclass(frozen=True)
-class Prefix:
-    """Tokens that have been through the model, with each layer's [head, token, size] keys and values."""
-
-    ids: Sequence[int]
-    layers: list[tuple[Tensor, Tensor]]
-
-    @classmethod
-    def taken_from(cls, cache: DynamicCache, row: int, mask: Tensor, ids: Sequence[int]) -> "Prefix":
-        places = mask[row].nonzero()[: len(ids), 0].cpu()
-        return cls(
-            ids, [(layer.keys[row][:, places], layer.values[row][:, places]) for layer in cache.layers]
+def read_into(
+    cache: DynamicCache, network: Network, rows: Sequence[Sequence[int]], *, known: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """Read each row after its `known` tokens, which the cache holds. Gives the mask and the last states."""
+    rests = [row[length:] for row, length in zip(rows, known, strict=True)]
+    ids, past = network.padded(rests, left=True), network.padded([[1] * length for length in known])
+    mask = torch.cat([past, network.padded([[1] * len(rest) for rest in rests], left=True)], dim=1)
+    positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
+    # A few columns at a time, which bounds the memory that activations take.
+    step = max(16, TOKENS_PER_PASS[network.device.type] // len(rows))
+    for start in range(past.shape[1], mask.shape[1], step):
+        columns = slice(start, start + step)
+        part = ids[:, start - past.shape[1] :][:, :step]
+        states = network.forward(
+            part, mask=mask[:, : columns.stop], positions=positions[:, columns], cache=cache
         )
+    return mask, states[:, -1]
 
 
-def longest_known(prompt: Sequence[int], known: Sequence[Prefix]) -> tuple[Prefix | None, int]:
-    """The prefix that covers most of a prompt. The last token is always left, to give the first logits."""
-    matches = ((prefix, common_length(prefix.ids, prompt[:-1])) for prefix in known)
-    return max(matches, key=lambda match: match[1], default=(None, 0))
-
-
-def restore(cache: DynamicCache, matches: Sequence[tuple[Prefix | None, int]]) -> None:
-    """Fill an empty cache with each row's known tokens, padded on the right."""
-    for index, layer in enumerate(cache.layers):
-        parts = [
-            [prefix.layers[index][side][:, :length].transpose(0, 1) for prefix, length in matches if prefix]
-            for side in (0, 1)
-        ]
+def read_prefixes(
+    network: Network, rows: Sequence[Sequence[int]], known: Sequence[Prefix] = ()
+) -> list[Prefix]:
+    """Each row, continued from the known prefix that covers most of it."""
+    cache = DynamicCache(config=network.config)
+    # The mask applies a window, so those layers too can keep every token.
+    cache.layers = [DynamicLayer() if isinstance(layer, DynamicLayer) else layer for layer in cache.layers]
+    matches = [_longest_known(row, known) for row in rows] if known else []
+    for index, layer in enumerate(cache.layers if any(length for _, length in matches) else []):
+        sides = (
+            [prefix.layers[index][side][:, :n].transpose(0, 1) for prefix, n in matches] for side in (0, 1)
+        )
         layer.update(
-            *(torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).transpose(1, 2) for rows in parts)
+            *(torch.nn.utils.rnn.pad_sequence(side, batch_first=True).transpose(1, 2) for side in sides)
         )
+    mask, _ = read_into(cache, network, rows, known=[length for _, length in matches] or [0] * len(rows))
+    return [Prefix(ids, _row_of(cache, row, mask[row].nonzero()[:, 0])) for row, ids in enumerate(rows)]
+
+
+def _longest_known(ids: Sequence[int], known: Sequence[Prefix]) -> tuple[Prefix, int]:
+    """A token is always left, so that there is something to read."""
+    return max(
+        ((prefix, common_length(prefix.ids, ids[:-1])) for prefix in known), key=lambda match: match[1]
+    )
+
+
+def _row_of(cache: DynamicCache, row: int, columns: Tensor) -> Layers:
+    def kept(tensor: Tensor) -> Tensor:
+        return tensor[row].index_select(1, columns.to(tensor.device))
+
+    return [
+        (kept(layer.keys), kept(layer.values))
+        if isinstance(layer, DynamicLayer)
+        else (layer.conv_states[0][row], layer.recurrent_states[0][row])
+        for layer in cache.layers
+    ]

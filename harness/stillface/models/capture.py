@@ -2,18 +2,20 @@
 
 A pass costs only the blocks up to the deepest layer asked for. Batches are sorted by length and padded on
 the right, a header that all texts share is computed once, a text that opens another is read in that one's
-pass, and spans are pooled inside the hook.
+pass, and spans are pooled inside the hook. Conversations that share long openings are read as trees.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from stillface.models import kernels, trees
 from stillface.models.batches import Arrays, by_length, header_length, run_batches
 from stillface.models.caches import continue_from, read_header
 from stillface.models.network import Network
@@ -42,29 +44,49 @@ def capture(
     passes = _share_passes(spans)
     sequences, members = list(passes), list(passes.values())
     shared = header_length(sequences, limit=min(span.positions.start for span in spans))
-    with network.stock():
-        header = read_header(network, sequences[0][:shared])
+    lengths = [len(sequence) - shared for sequence in sequences]
+    tree_plan, tree_tokens = trees.plan_trees(sequences, network)
+    branching = tree_tokens < sum(lengths) and trees.can_branch(network)
 
     def read_batch(rows: list[int]) -> Arrays:
-        ids = network.padded([sequences[row][shared:] for row in rows])
-        placed = [(place, member) for place, row in enumerate(rows) for member in members[row]]
-        bags = [place * ids.shape[1] - shared + np.array(spans[member].positions) for place, member in placed]
-        tokens = torch.from_numpy(np.concatenate(bags))
-        offsets = torch.tensor([0, *np.cumsum([len(bag) for bag in bags[:-1]], dtype=int)])
-        pooled: dict[int, Tensor] = {}
+        if branching:
+            tree = trees.Tree(network, [sequences[row] for row in rows])
+            paths, read = tree.paths, tree.read
+        else:
+            ids = network.padded([sequences[row][shared:] for row in rows])
+            paths = [place * ids.shape[1] + np.arange(-shared, ids.shape[1]) for place in range(len(rows))]
+            read = partial(continue_from, network, copy.deepcopy(header), ids, start=shared)
+        path_of = {member: path for path, row in zip(paths, rows, strict=True) for member in members[row]}
+        placed = sorted(path_of)
+        states = _pooled(
+            network, read, [path_of[n][: len(spans[n].ids)][spans[n].start :] for n in placed], layers
+        )
+        return {"states": states, "spans": np.array(placed)}
 
-        def pool(layer: int, states: Tensor) -> None:
-            flat = states.flatten(0, 1).float()
-            pooled[layer] = embedding_bag(tokens.to(flat.device), flat, offsets.to(flat.device), mode="mean")
+    with network.stock(), kernels.fused(network):
+        header = None if branching else read_header(network, sequences[0][:shared])
+        captured = run_batches(tree_plan if branching else by_length(lengths, network), read_batch, work)
+    # Every layer's states can be gigabytes, and one batch has them in order already.
+    in_order = (np.diff(captured["spans"]) > 0).all()
+    return captured["states"] if in_order else captured["states"][np.argsort(captured["spans"])]
 
-        with network.stock(), network.watching(layers, pool):
-            continue_from(network, copy.deepcopy(header), ids, start=shared)
-        states = np.stack([pooled[layer].cpu().numpy() for layer in layers], axis=1)
-        return {"states": states, "spans": np.array([member for _, member in placed])}
 
-    plan = by_length([len(sequence) - shared for sequence in sequences], network)
-    read = run_batches(plan, read_batch, work)
-    return read["states"][np.argsort(read["spans"])]
+def _pooled(
+    network: Network, read: Callable[[], Tensor], bags: Sequence[np.ndarray], layers: Sequence[int]
+) -> np.ndarray:
+    """[bag, layer, width]: the mean state over each bag of places in the flattened pass."""
+    distinct = np.unique(np.concatenate(bags), return_inverse=True)
+    places, members = (torch.from_numpy(array).to(network.device) for array in distinct)
+    offsets = places.new_tensor([0, *np.cumsum([len(bag) for bag in bags[:-1]], dtype=int)])
+    pooled: dict[int, Tensor] = {}
+
+    def pool(layer: int, states: Tensor) -> None:
+        wanted = states.flatten(0, 1).index_select(0, places.to(states.device)).to(network.device).float()
+        pooled[layer] = embedding_bag(members, wanted, offsets, mode="mean")
+
+    with network.watching(layers, pool):
+        read()
+    return torch.stack([pooled[layer] for layer in layers], dim=1).cpu().numpy()
 
 
 @torch.no_grad()

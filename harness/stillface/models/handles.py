@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from stillface.errors import InputError
@@ -16,6 +17,9 @@ from stillface.study.schema import ModelSettings
 if TYPE_CHECKING:
     from stillface.models.chat import Chat
     from stillface.models.network import Network
+
+# Raise this when capture, sampling or training would round differently. It is in every model stage's key.
+ARITHMETIC = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +64,14 @@ class Model:
         libraries = ["torch", "transformers", "tokenizers"]
         libraries += ["peft"] if self.adapter else []
         libraries += ["bitsandbytes"] if self.settings.quantization == "nf4" else []
+        libraries += ["fla-core"] if self.device == "cuda" and find_spec("fla") else []
         return {
             "checkpoint": self.checkpoint,
             "adapter": self.adapter,
             "system": self.system,
             "settings": self.settings.model_dump(exclude={"id", "revision", "device"}),
             "device": self.device,
+            "arithmetic": ARITHMETIC,
             "libraries": [library_version(name) for name in libraries],
         }
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+import transformers.modeling_utils
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
@@ -16,6 +17,7 @@ from stillface.models import memory, products, random
 from stillface.models.chat import Chat
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.network import Network
+from stillface.models.patches import replaced
 from stillface.study.files import read_json
 from stillface.study.schema import ModelSettings
 
@@ -84,13 +86,15 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
         if checkpoint.name.startswith(random.PREFIX):
             config = AutoConfig.from_pretrained(checkpoint.folder)
             weights = random.draw_weights(checkpoint.name, config, dtype=dtype, device=device)
-            model, loaded = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
-                None,
-                config=config,
-                state_dict=weights,
-                output_loading_info=True,
-                **options | {"device_map": device},
-            )
+            # Loading would reserve room on the device for a second copy of them.
+            with replaced(transformers.modeling_utils, "caching_allocator_warmup", lambda *_, **__: None):
+                model, loaded = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
+                    None,
+                    config=config,
+                    state_dict=weights,
+                    output_loading_info=True,
+                    **options | {"device_map": device},
+                )
         else:
             model, loaded = AutoModelForCausalLM.from_pretrained(
                 checkpoint.name,

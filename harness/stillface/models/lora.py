@@ -17,11 +17,16 @@ from stillface.models.products import widened
 ADAPTER = "default"
 
 
-def shorten(model: nn.Module) -> None:
-    """Reroute the plain LoRA layers. Variants such as DoRA keep PEFT's route."""
+def shorten(model: nn.Module, *, frozen_as: torch.dtype | None = None) -> None:
+    """Reroute the plain LoRA layers. Variants such as DoRA keep PEFT's route.
+
+    An adapter that will not be trained is cast once, to the model's dtype, and not at every token.
+    """
     for layer in model.modules():
         if isinstance(layer, LoraLayer) and _is_plain(layer):
             layer.forward = partial(_forward, layer)
+            for part in (layer.lora_A, layer.lora_B) if frozen_as else ():
+                part.to(widened(part[ADAPTER].weight.new_empty(0, dtype=frozen_as)).dtype)
 
 
 def _is_plain(layer: Any) -> bool:
@@ -30,21 +35,25 @@ def _is_plain(layer: Any) -> bool:
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
-    outputs = layer.base_layer(inputs)
-    flat = widened(inputs.flatten(0, -2))
+    flat = inputs.flatten(0, -2)
+    outputs, flat = layer.base_layer(flat), widened(flat)
     scale = layer.scaling[ADAPTER]
     if layer.training and (rate := getattr(layer.lora_dropout[ADAPTER], "p", 0)):
-        flat, scale = flat * keep_mask(flat, rate), scale / (1 - rate)
+        # Off the CPU random numbers are cheap, and torch's dropout is one kernel.
+        flat, scale = (
+            (flat * keep_mask(flat, rate), scale / (1 - rate))
+            if flat.is_cpu
+            else (nn.functional.dropout(flat, rate), scale)
+        )
     down, up = (part[ADAPTER].weight.to(flat.dtype) for part in (layer.lora_A, layer.lora_B))
-    updated = torch.addmm(widened(outputs.flatten(0, -2)), flat @ down.T, up.T, alpha=scale)
-    return updated.to(outputs.dtype).view_as(outputs)
+    # A quantised layer's output may not be written to.
+    add = Tensor.addmm_ if type(layer.base_layer) is nn.Linear else Tensor.addmm
+    updated = add(widened(outputs), flat @ down.T, up.T, alpha=scale)
+    return updated.to(outputs.dtype).view(*inputs.shape[:-1], -1)
 
 
 def keep_mask(like: Tensor, rate: float) -> Tensor:
     """Ones, with zeros at `rate` (to one part in 65,536)."""
-    if not like.is_cpu:
-        # Random numbers are cheap there, and MPS cannot draw all 64 bits.
-        return torch.empty_like(like).bernoulli_(1 - rate)
     words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     draws = words.view(torch.int16)[: like.numel()].view(like.shape)
     return torch.ge(draws, round(rate * 2**16) - 2**15, out=torch.empty_like(draws)).to(like.dtype)

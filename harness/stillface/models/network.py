@@ -2,16 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from stillface.errors import InputError
 from stillface.models import attention
+from stillface.models.patches import replaced
 
 BLOCK_NAMES = ("layers", "h")
 NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
@@ -38,7 +40,10 @@ class Network:
         self.blocks: nn.ModuleList = self._part(BLOCK_NAMES)
         self.norm: Any = self._part(NORM_NAMES)
         self._stock_attention = self.config._attn_implementation
-        if self.device.type == "cpu" and self.config.model_type in attention.FAMILIES:
+        # Only a family whose blocks we have read takes the fast paths.
+        self.is_known = self.config.model_type in attention.FAMILIES
+        self.on_one_gpu = self.device.type == "cuda" and len({p.device for p in model.parameters()}) == 1
+        if self.device.type == "cpu" and self.is_known:
             self.config._attn_implementation = attention.GROUPED
         # The name changed between the transformers releases that we support.
         renamed = "cache" in inspect.signature(self.decoder.forward).parameters
@@ -58,12 +63,20 @@ class Network:
 
     def padded(self, sequences: Sequence[Sequence[int]], *, left: bool = False) -> Tensor:
         """Rows filled out with 0. On the right, causality keeps pads from every real position."""
-        rows = [torch.tensor(sequence, dtype=torch.long) for sequence in sequences]
-        side = "left" if left else "right"
-        return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side=side).to(self.device)
+        rows = np.zeros((len(sequences), max(map(len, sequences))), dtype=np.int64)
+        for row, sequence in zip(rows, sequences, strict=True):
+            start = len(row) - len(sequence) if left else 0
+            row[start : start + len(sequence)] = sequence
+        return torch.from_numpy(rows).to(self.device)
 
     def forward(
-        self, ids: Tensor, *, mask: Tensor | None = None, positions: Tensor | None = None, cache: Any = None
+        self,
+        ids: Tensor,
+        *,
+        mask: Tensor | None = None,
+        positions: Tensor | None = None,
+        cache: Any = None,
+        **options: Any,
     ) -> Tensor:
         """The last block's output after the final norm. The head is not run."""
         return self.decoder(
@@ -72,6 +85,7 @@ class Network:
             position_ids=positions,
             use_cache=cache is not None,
             **{self._cache_argument: cache},
+            **options,
         ).last_hidden_state
 
     def logits(self, normed: Tensor) -> Tensor:
@@ -108,26 +122,26 @@ class Network:
                 # Its frames hold the pass's activations, in a cycle that would wait for the collector.
                 finished.__traceback__ = None
 
-    @contextmanager
-    def stock(self) -> Iterator[None]:
+    def stock(self) -> AbstractContextManager[None]:
         """The model's attention as transformers ships it. Capture uses it: ours rounds scores to bf16."""
-        ours, self.config._attn_implementation = self.config._attn_implementation, self._stock_attention
+        return self.attending(self._stock_attention)
+
+    @contextmanager
+    def attending(self, kernel: str) -> Iterator[None]:
+        before, self.config._attn_implementation = self.config._attn_implementation, kernel
         try:
             yield
         finally:
-            self.config._attn_implementation = ours
+            self.config._attn_implementation = before
 
     @contextmanager
     def recomputing(self) -> Iterator[None]:
         """Keep only each block's input for the backward pass, and compute the rest again."""
-        originals = [block.forward for block in self.blocks]
-        for block, forward in zip(self.blocks, originals, strict=True):
-            block.forward = partial(_recomputed, forward, next(block.parameters()).device)
-        try:
+        with ExitStack() as stack:
+            for block in self.blocks:
+                forward = partial(_recomputed, block.forward, next(block.parameters()).device)
+                stack.enter_context(replaced(block, "forward", forward))
             yield
-        finally:
-            for block, forward in zip(self.blocks, originals, strict=True):
-                block.forward = forward
 
     def _part(self, names: Sequence[str]) -> Any:
         for name in names:

@@ -118,7 +118,8 @@ def draw_like(
     """A fresh model's norms are trivial and its logits tiny, which hides faults. These are neither."""
     import torch
 
-    weights = {}
+    # All at once, or they would be scattered among the freed noise and waste gigabytes of a GPU.
+    weights = {key: torch.empty_like(empty, dtype=dtype, device=device) for key, empty in shapes.items()}
     for key, empty in shapes.items():
         generator = torch.Generator(device).manual_seed(zlib.crc32(f"{name} {key}".encode()))
         noise = torch.randn(empty.shape, generator=generator, device=device)
@@ -128,8 +129,7 @@ def draw_like(
             noise = 0.6 + 0.15 * noise
         elif "embed" not in key:
             noise *= empty.shape[-1] ** -0.5 * (3 if "lm_head" in key else 1)
-        # Loading reserves room for a whole copy on the device, so these must not be there too.
-        weights[key] = noise.to(dtype).cpu()
+        weights[key].copy_(noise)
     return weights
 
 

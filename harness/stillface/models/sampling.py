@@ -1,142 +1,177 @@
-"""Batched sampling. Each distinct prompt is read once, and finished rows leave the batch."""
+"""Sampling in a pool of rows. A distinct prompt is read once, and a finished row takes the next request."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
-from torch import Tensor
-from transformers import DynamicCache
 
-from stillface.models import caches
-from stillface.models.batches import TOKENS_PER_PASS, Arrays, Plan, header_length, run_batches
+from stillface.models import caches, kernels
+from stillface.models.batches import header_length, is_out_of_memory
+from stillface.models.caches import Prefix
 from stillface.models.drawing import draw
 from stillface.models.network import Network
-from stillface.store import Work, digest
+from stillface.models.plain_sampling import sample_plainly
+from stillface.models.pool import Pool, keeps_its_shape
+from stillface.models.replies import Draft, Progress, Request
+from stillface.store import Work
 from stillface.study.fields import Decoding
 
+__all__ = ["Request", "Sampler"]
+
 # More rows than this are no faster.
-MAX_ROWS = 128
+MAX_ROWS = 256
 # Off the GPU the budget is fixed, so that the plan, and so the numbers, do not depend on the machine.
 HOST_BUDGET = 2 << 30
-GPU_SHARE = 0.75
+# Left free on a GPU, for activations.
+GPU_RESERVE = 1 << 30
+# Prompts that are read in one pass. They wait beside the pool, and on a GPU that room is scarce.
+PROMPTS_PER_READ = {"cpu": 16, "mps": 16, "cuda": 8}
 # Dropping rows copies the cache, so it waits until this share has finished.
 FINISHED_SHARE = 1 / 8
-UNUSED = -1
-
-
-@dataclass(frozen=True)
-class Request:
-    prompt: Sequence[int]
-    # Names the reply's own random stream, so that it does not depend on the rest of its batch.
-    stream: object
+# A GPU's checkpoint holds only finished replies, and is cheap. Elsewhere it holds the cache too.
+CHECKPOINT_SECONDS = {"cpu": 45, "mps": 45, "cuda": 10}
 
 
 class Sampler:
-    """With `remember`, each call keeps its conversations' caches for the next call's turns."""
+    """With `remember`, each call keeps its conversations' caches for the next call's turns.
+
+    A GPU reads them again instead: that takes it seconds, and lets a resumed run round in the same way.
+    """
 
     def __init__(
         self, network: Network, decoding: Decoding, *, stop_ids: set[int], remember: bool = False
     ) -> None:
         self.network, self.decoding, self.stop_ids = network, decoding, stop_ids
-        self._reuses = caches.attends_to_everything(network)
+        self._steady = keeps_its_shape(network)
+        self._reuses = caches.attends_to_everything(network) and not self._steady
         self._remembers = remember and self._reuses
-        self._known: list[caches.Prefix] = []
-        self._learned: list[caches.Prefix] = []
+        self._progress, self._calls, self._checkpoint = Progress(), 0, ""
+        self._saved_at = time.monotonic()
 
     @torch.no_grad()
     def sample(self, requests: Sequence[Request], *, work: Work | None = None) -> list[list[int]]:
         """Each reply's ids. They end in a stop token unless the reply hit the cap."""
-        if self._reuses and not self._known:
-            self._read_header([request.prompt for request in requests])
+        if not self.network.is_known or min(len(request.prompt) for request in requests) < 2:
+            rows = self._rows_for(requests)
+            return sample_plainly(
+                self.network, requests, self.decoding, stop_ids=self.stop_ids, rows=rows, work=work
+            )
+        if work and not self._calls:
+            self._checkpoint = f"{work.series()}-sampling"
+            if saved := work.restore(self._checkpoint):
+                self._progress = Progress.restored(saved, self.network)
+        progress, self._calls = self._progress, self._calls + 1
+        if self._calls > len(progress.calls):
+            self._begin(requests)
+        replies = progress.calls[self._calls - 1]
+        with kernels.fused(self.network):
+            while not all(replies):
+                self._attempt(requests, work)
+        if work:
+            work.facts.setdefault("batch_sizes", []).append(progress.rows[self._calls - 1])
+            if progress.halved:
+                work.facts["batches_halved"] = progress.halved
+        return [list(reply) for reply in replies]
 
-        def sample_batch(rows: list[int]) -> Arrays:
-            replies = self._generate([requests[row] for row in rows], work.progress if work else None)
-            tokens = np.full((len(rows), self.decoding.max_new_tokens), UNUSED)
-            for place, reply in enumerate(replies):
-                tokens[place, : len(reply)] = reply
-            return {"tokens": tokens, "rows": np.array(rows)}
+    def _begin(self, requests: Sequence[Request]) -> None:
+        progress, prompts = self._progress, [request.prompt for request in requests]
+        progress.calls.append([[] for _ in requests])
+        progress.rows.append(self._rows_for(requests))
+        progress.known, progress.learned, progress.slots, progress.pool = progress.learned, [], [], []
+        header = header_length(prompts, limit=min(map(len, prompts)) - 2)
+        if self._reuses and header and not progress.known:
+            progress.known = caches.read_prefixes(self.network, [prompts[0][:header]])
 
-        sampled = run_batches(self._plan(requests), sample_batch, work)
-        self._known, self._learned = self._learned, []
-        return [row[row != UNUSED].tolist() for row in sampled["tokens"][np.argsort(sampled["rows"])]]
+    def _longest(self, requests: Sequence[Request]) -> int:
+        return max(len(request.prompt) for request in requests) + self.decoding.max_new_tokens
 
-    def _plan(self, requests: Sequence[Request]) -> Plan:
-        order = sorted(
-            range(len(requests)), key=lambda row: (-len(requests[row].prompt), requests[row].prompt)
-        )
-        longest = len(requests[order[0]].prompt) + self.decoding.max_new_tokens
-        budget = HOST_BUDGET
+    def _rows_for(self, requests: Sequence[Request]) -> int:
+        each = caches.bytes_per_row(self.network, self._longest(requests))
+        rows = HOST_BUDGET // each
         if self.network.device.type == "cuda":
             torch.cuda.empty_cache()
-            budget = int(GPU_SHARE * torch.cuda.mem_get_info(self.network.device)[0])
-        rows = min(MAX_ROWS, max(1, budget // caches.bytes_per_row(self.network, longest)))
-        return [batch.tolist() for batch in np.array_split(order, math.ceil(len(order) / rows))]
+            rows = (torch.cuda.mem_get_info(self.network.device)[0] - GPU_RESERVE) // each
+            rows = max(rows - PROMPTS_PER_READ["cuda"], rows // 2)
+            # Rounded, so that a little more or less free memory gives the same plan.
+            rows -= rows % 4 if rows > 4 else 0
+        return max(1, min(rows, MAX_ROWS, len(requests)))
 
-    def _read_header(self, prompts: Sequence[Sequence[int]]) -> None:
-        if length := header_length(prompts, limit=min(map(len, prompts)) - 1):
-            header = prompts[0][:length]
-            cache = caches.read_header(self.network, header)
-            self._known = [caches.Prefix.taken_from(cache, 0, torch.ones(1, length), header)]
+    def _attempt(self, requests: Sequence[Request], work: Work | None) -> None:
+        """Finish the call, or run out of memory and leave it to half as many rows."""
+        progress = self._progress
+        try:
+            self._decode(requests, work)
+        except RuntimeError as error:
+            if progress.rows[-1] == 1 or not is_out_of_memory(error):
+                raise
+            progress.rows[-1] //= 2
+            progress.halved += 1
+        finally:
+            progress.slots, progress.pool = [], []
 
-    def _prefill(self, prompts: Sequence[Sequence[int]]) -> tuple[DynamicCache, Tensor, Tensor]:
-        """The cache, its mask, and the state that predicts each prompt's first reply token."""
-        network = self.network
-        matches = [caches.longest_known(prompt, self._known) for prompt in prompts]
-        rests = [prompt[known:] for prompt, (_, known) in zip(prompts, matches, strict=True)]
-        ids = network.padded(rests, left=True)
-        past = network.padded([[1] * known for _, known in matches])
-        mask = torch.cat([past, network.padded([[1] * len(rest) for rest in rests], left=True)], dim=1)
-        cache = caches.reserved_cache(network)
-        if past.shape[1]:
-            caches.restore(cache, matches)
-        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)
-        # A few columns at a time, which bounds the memory that activations take.
-        step = max(16, TOKENS_PER_PASS[network.device.type] // len(prompts))
-        for start in range(past.shape[1], mask.shape[1], step):
-            columns = slice(start, start + step)
-            part = ids[:, start - past.shape[1] :][:, :step]
-            states = network.forward(
-                part, mask=mask[:, : columns.stop], positions=positions[:, columns], cache=cache
-            )
-        return cache, mask, states[:, -1]
+    def _waiting(self, requests: Sequence[Request], numbers: set[int]) -> Iterator[tuple[int, Prefix]]:
+        """These requests, each with all but its last token read. The groups are the same on resuming."""
+        asking: dict[tuple[int, ...], list[int]] = {}
+        for number, request in enumerate(requests):
+            asking.setdefault(tuple(request.prompt[:-1]), []).append(number)
+        prompts = sorted(asking, key=lambda prompt: (-len(prompt), prompt))
+        size = min(PROMPTS_PER_READ[self.network.device.type], self._progress.rows[-1])
+        for group in (prompts[start : start + size] for start in range(0, len(prompts), size)):
+            if wanted := [
+                (n, place) for place, prompt in enumerate(group) for n in asking[prompt] if n in numbers
+            ]:
+                prefixes = caches.read_prefixes(self.network, group, self._progress.known)
+                yield from ((number, prefixes[place]) for number, place in wanted)
+                prefixes.clear()
 
-    def _generate(
-        self, requests: Sequence[Request], progress: Callable[[float, float], None] | None
-    ) -> list[list[int]]:
-        cap = self.decoding.max_new_tokens
-        distinct = list(dict.fromkeys(tuple(request.prompt) for request in requests))
-        cache, mask, states = self._prefill(distinct)
-        if len(distinct) < len(requests):
-            copies = mask.new_tensor([distinct.index(tuple(request.prompt)) for request in requests])
-            cache.reorder_cache(copies)
-            mask, states = mask[copies], states[copies.to(states.device)]
-        streams = [np.random.default_rng(int(digest(request.stream), 16)) for request in requests]
-        replies: list[list[int]] = [[] for _ in requests]
-        rows = list(range(len(requests)))
-        finished: set[int] = set()
-        for step in range(1, cap + 1):
-            tokens = draw(self.network.logits(states), self.decoding, [streams[row] for row in rows])
-            for place, (row, token) in enumerate(zip(rows, tokens.tolist(), strict=True)):
-                if row in finished:
-                    continue
-                replies[row].append(token)
-                if token in self.stop_ids or step == cap:
-                    finished.add(row)
-                    if self._remembers:
-                        read = [*requests[row].prompt, *replies[row][:-1]]
-                        self._learned.append(caches.Prefix.taken_from(cache, place, mask, read))
-            live = [place for place, row in enumerate(rows) if row not in finished]
-            if not live:
-                break
-            tokens = tokens.to(mask.device)
-            if len(live) <= (1 - FINISHED_SHARE) * len(rows):
-                cache.reorder_cache(mask.new_tensor(live))
-                rows, mask, tokens = [rows[place] for place in live], mask[live], tokens[live]
-            positions = mask.sum(dim=1, keepdim=True)
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            states = self.network.forward(tokens[:, None], mask=mask, positions=positions, cache=cache)[:, 0]
-            if progress:
-                progress(step, cap)
-        return replies
+    def _decode(self, requests: Sequence[Request], work: Work | None) -> None:
+        progress, replies = self._progress, self._progress.calls[-1]
+        slots = progress.slots = progress.slots or [None] * progress.rows[-1]
+        unfinished = {number for number, reply in enumerate(replies) if not reply}
+        waiting = self._waiting(requests, unfinished - {slot.request for slot in slots if slot})
+        pool = Pool(self.network, progress.pool) if progress.pool else None
+        while not all(replies):
+            while None in slots and (admitted := next(waiting, None)):
+                place, (number, prefix) = slots.index(None), admitted
+                pool = pool or Pool.empty(
+                    self.network, prefix, rows=len(slots), longest=self._longest(requests)
+                )
+                pool.put(place, prefix)
+                slots[place] = Draft(number, requests[number].generator())
+                # It is a view of its whole group's cache, which must be free when the next group is read.
+                del admitted, prefix
+            assert pool is not None
+            live = [place for place, slot in enumerate(slots) if slot]
+            if not self._steady and len(live) <= (1 - FINISHED_SHARE) * len(slots):
+                pool.keep(live)
+                slots[:] = filter(None, slots)
+            self._step(pool, requests)
+            if work:
+                self._report(pool, work)
+
+    def _step(self, pool: Pool, requests: Sequence[Request]) -> None:
+        slots, tokens, positions = self._progress.slots, [], []
+        for slot in slots:
+            prompt, reply = (requests[slot.request].prompt, slot.reply) if slot else ([0], [])
+            tokens.append((reply or prompt)[-1])
+            positions.append(len(prompt) + len(reply) - 1)
+        logits = pool.step(tokens, positions)
+        live = {place: slot for place, slot in enumerate(slots) if slot}
+        logits = logits if len(live) == len(slots) else logits[list(live)]
+        drawn = draw(logits, self.decoding, [draft.stream for draft in live.values()])
+        for (place, draft), token in zip(live.items(), drawn, strict=True):
+            draft.reply.append(token)
+            if token in self.stop_ids or len(draft.reply) == self.decoding.max_new_tokens:
+                self._progress.calls[-1][draft.request], slots[place] = draft.reply, None
+                if self._remembers:
+                    read = [*requests[draft.request].prompt, *draft.reply[:-1]]
+                    self._progress.learned.append(pool.take(place, read))
+
+    def _report(self, pool: Pool, work: Work) -> None:
+        progress, replies = self._progress, self._progress.calls[-1]
+        if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS[self.network.device.type]:
+            progress.pool = pool.layers
+            work.save(self._checkpoint, progress.saved(with_drafts=not self._steady))
+            self._saved_at = time.monotonic()
+        drafted = sum(len(slot.reply) for slot in progress.slots if slot) / self.decoding.max_new_tokens
+        work.progress(sum(map(bool, replies)) + drafted, len(replies))

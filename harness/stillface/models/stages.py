@@ -89,7 +89,8 @@ def fine_tune(
     work: Work, *, model: Model, corpus: Result, settings: TrainingSettings, seed: list[int]
 ) -> Result:
     """`corpus` has the columns prompt, target and complete. The arrays are the adapter's weights."""
-    from stillface.models.tuning import Example, train_adapter
+    from stillface.models.scoring import Example
+    from stillface.models.tuning import train_adapter
 
     rows = corpus.table[["prompt", "target", "complete"]].itertuples(index=False)
     examples = [

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,48 +10,14 @@ from peft import LoraConfig
 from torch import Tensor
 
 from stillface.errors import InputError
-from stillface.models import adapters, caches
-from stillface.models.batches import header_length
-from stillface.models.chat import Chat
+from stillface.models import adapters
+from stillface.models.gradients import Gradients
 from stillface.models.network import Network
+from stillface.models.scoring import Example
 from stillface.store import Result, Work
 from stillface.study.schema import TrainingSettings
 
 CHECKPOINT_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Example:
-    prompt: Sequence[int]
-    reply: Sequence[int]
-
-    @classmethod
-    def of(cls, chat: Chat, prompt: str, reply: str, *, complete: bool) -> "Example":
-        """Only a reply that ended by itself teaches the end of the turn."""
-        ids = chat.reply_ids(reply) + ([chat.end_of_turn] if complete else [])
-        return cls(chat.prompt(prompt, room=len(ids)), ids)
-
-
-def reply_log_probabilities(network: Network, examples: Sequence[Example], *, share: bool = True) -> Tensor:
-    """The log probability of every reply token, example after example, by teacher forcing.
-
-    With `share`, a header that the prompts have in common is computed once.
-    """
-    prompts = [example.prompt for example in examples]
-    # A recurrent cache is written in place, which gradients cannot pass through.
-    share = share and caches.attends_to_everything(network)
-    shared = header_length(prompts, limit=min(map(len, prompts)) - 1) if share else 0
-    ids = network.padded([[*example.prompt, *example.reply][shared:-1] for example in examples])
-    # By position, never by token id: the pad may be the end-of-turn token.
-    predicts_reply = network.padded(
-        [[0] * (len(e.prompt) - shared - 1) + [1] * len(e.reply) for e in examples]
-    ).bool()
-    states = caches.continue_from(
-        network, caches.read_header(network, prompts[0][:shared]), ids, start=shared
-    )
-    logits = network.logits(states[predicts_reply.to(states.device)]).float()
-    targets = torch.tensor([token for example in examples for token in example.reply], device=logits.device)
-    return -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
 
 
 def train_adapter(
@@ -68,7 +33,11 @@ def train_adapter(
     generator = np.random.default_rng(list(seed))
     orders = [generator.permutation(len(examples)) for _ in range(settings.epochs)]
     size = settings.batch_size
-    batches = [order[start : start + size] for order in orders for start in range(0, len(order), size)]
+    batches = [
+        [examples[row] for row in order[start : start + size]]
+        for order in orders
+        for start in range(0, len(order), size)
+    ]
     # One seed for the initial weights and one for each step's dropout, so that a resumed run is the same run.
     start_seed, *step_seeds = generator.integers(2**31, size=len(batches) + 1).tolist()
     lora = adapters.lora_settings(network, settings)
@@ -79,27 +48,33 @@ def train_adapter(
             optimizer = torch.optim.AdamW(
                 trained, lr=settings.learning_rate, weight_decay=settings.weight_decay, fused=True
             )
-            losses = _resume(work.restore("progress"), trained, optimizer)
+            snapshot = work.restore("progress")
+            losses = _resume(snapshot, trained, optimizer)
+            economies = snapshot.facts["economies"] if snapshot else 0
+            gradients = Gradients(
+                network, batches, trained, checkpointing=settings.checkpointing, economies=economies
+            )
             saved = time.monotonic()
-            with network.recomputing() if settings.checkpointing else nullcontext():
-                adapted.train()
-                for step in range(len(losses), len(batches)):
-                    work.progress(step, len(batches))
-                    torch.manual_seed(step_seeds[step])
-                    batch = [examples[row] for row in batches[step]]
-                    # Recomputing a block would add its keys to the header's cache twice.
-                    loss = -reply_log_probabilities(network, batch, share=not settings.checkpointing).mean()
-                    loss.backward()
-                    if not torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm).isfinite():
-                        raise InputError(f"training diverged at step {step}; lower training.learning_rate")
-                    optimizer.step()
-                    optimizer.zero_grad()
-                    losses.append(loss.item())
-                    if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                        work.save("progress", _snapshot(losses, trained, optimizer))
-                        saved = time.monotonic()
+            adapted.train()
+            for step in range(len(losses), len(batches)):
+                work.progress(step, len(batches))
+                loss = gradients.compute(batches[step], seed=step_seeds[step])
+                norm = torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm)
+                optimizer.step()
+                if not norm.isfinite():
+                    raise InputError(f"training diverged at step {step}; lower training.learning_rate")
+                losses.append(loss.item())
+                if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    work.save(
+                        "progress",
+                        _snapshot(trained, optimizer, losses=losses, economies=gradients.economies),
+                    )
+                    saved = time.monotonic()
             weights = {name: _array(tensor) for name, tensor in adapters.get_weights(adapted).items()}
     facts = {"lora": lora, "examples": len(examples), "losses": [round(loss, 4) for loss in losses]}
+    facts["recomputed"] = bool(gradients.economies)
+    if gradients.halvings:
+        facts["batches_halved"] = gradients.halvings
     return Result(arrays=weights, facts=facts)
 
 
@@ -107,11 +82,11 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().float().cpu().numpy()
 
 
-def _snapshot(losses: list[float], trained: Sequence[Tensor], optimizer: torch.optim.Optimizer) -> Result:
+def _snapshot(trained: Sequence[Tensor], optimizer: torch.optim.Optimizer, **facts: Any) -> Result:
     arrays = {f"weight {index}": _array(parameter) for index, parameter in enumerate(trained)}
     for index, state in optimizer.state_dict()["state"].items():
         arrays |= {f"{name} {index}": _array(tensor) for name, tensor in state.items()}
-    return Result(arrays=arrays, facts={"losses": losses})
+    return Result(arrays=arrays, facts=facts)
 
 
 @torch.no_grad()

@@ -9,8 +9,8 @@ from tokenizers.processors import TemplateProcessing
 from stillface.errors import InputError
 from stillface.models.chat import Chat
 from stillface.models.random import CHAT_TEMPLATE
+from stillface.models.scoring import Example
 from stillface.models.stages import describe_chat
-from stillface.models.tuning import Example
 
 NEUTRAL = "You are a helpful assistant."
 EMPTY_BLOCK = "<think>\n\n</think>\n\n"

@@ -1,7 +1,5 @@
 """Every fast path against the plain one, on every family."""
 
-from contextlib import nullcontext
-
 import pytest
 import torch
 from models.builds import (
@@ -22,12 +20,13 @@ from models.builds import (
 )
 from peft import LoraConfig, get_peft_model
 
-from stillface.models import adapters, attention, batches, caches, checks, sampling
+from stillface.models import adapters, attention, batches, caches, checks, plain_sampling, sampling, trees
 from stillface.models.capture import Span, capture, capture_plainly
 from stillface.models.drawing import draw
+from stillface.models.gradients import Gradients
 from stillface.models.sampling import Request, Sampler
+from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import prompt_spans, text_spans
-from stillface.models.tuning import Example, reply_log_probabilities
 
 PRECISIONS = {"fp32": {}, "bf16": {"dtype": "bfloat16"}, "nf4": {"dtype": "bfloat16", "quantization": "nf4"}}
 BUILDS = [f"{family}-fp32" for family in RANDOM + SAVED]
@@ -81,6 +80,20 @@ def test_capture_equals_plain_capture(model, network, rounding):
         assert gap(capture(network, spans, layers=layers), plain) < rounding
 
 
+def test_branching_conversations_are_read_once_and_equal_plain_capture(network, rounding, monkeypatch):
+    monkeypatch.setitem(trees.TOKENS_PER_TREE, DEVICE, 100)
+    monkeypatch.setattr(trees, "BRANCH_TOKENS", 0)
+    trunk, left, right, twig = (list(range(start, start + 20)) for start in (10, 40, 70, 100))
+    rows = [trunk + left + twig, trunk + right, twig, trunk + left + right, trunk + right[:5] + twig, trunk]
+    spans, read = [Span(row, start) for row in rows for start in (-1, 3)], []
+    with network.model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: read.append(ids[0].numel())
+    ):
+        ours = capture(network, spans, layers=[0, 2])
+    assert gap(ours, capture_plainly(network, spans, layers=[0, 2])) < rounding
+    assert (read == [100, 65]) == (network.config.model_type in ("llama", "qwen2", "qwen3", "qwen3_moe"))
+
+
 def test_greedy_replies_and_log_probabilities_equal_generates(model, network, exact, rounding, monkeypatch):
     # Prompts are then read in pieces, and a short row's padding fills more than the first.
     monkeypatch.setitem(batches.TOKENS_PER_PASS, DEVICE, 16)
@@ -93,19 +106,21 @@ def test_greedy_replies_and_log_probabilities_equal_generates(model, network, ex
     stop_ids = {next((token for token in reversed(own) if token not in others), own[0])}
     plain, scores = zip(*(generated(network, prompt, stop_ids=stop_ids) for prompt in prompts), strict=True)
     assert len(set(map(len, plain))) > 1
-    order, drawn = [0, 1, 2, 0], []
+    order, drawn = [0, 1, 2, 0, 1], []
 
     def recorded(logits, *options):
         drawn.extend(logits.log_softmax(dim=-1).amax(dim=-1).tolist())
         return draw(logits, *options)
 
-    monkeypatch.setattr(sampling, "draw", recorded)
-    # The second is what a GPU runs: our caches under the model's own attention.
-    for kernel in (nullcontext, network.stock):
+    for module in (sampling, plain_sampling):
+        monkeypatch.setattr(module, "draw", recorded)
+    # With two rows, a finished one is refilled while the other goes on, and a long reply's leftovers remain.
+    for rows in (2, 5):
+        monkeypatch.setattr(sampling, "MAX_ROWS", rows)
         drawn.clear()
-        with kernel():
-            sampler = Sampler(network, decoding(), stop_ids=stop_ids)
-            replies = sampler.sample([Request(prompts[row], 0) for row in order])
+        replies = Sampler(network, decoding(), stop_ids=stop_ids).sample(
+            [Request(prompts[row], 0) for row in order]
+        )
         if exact:
             assert replies == [plain[row] for row in order]
             assert gap(sorted(drawn), torch.cat([scores[row] for row in order]).sort().values) < 3 * rounding
@@ -132,7 +147,9 @@ def test_remembered_conversations_continue_as_if_read_again(model, network):
         replies = sampler.sample([Request(prompt, 0) for prompt in second])
     for prompt, reply in zip(second, replies, strict=True):
         assert_greedy(network, prompt, reply)
-    assert (read[0] < max(map(len, second)) - 20) == caches.attends_to_everything(network)
+    assert (read[0] < max(map(len, second)) - 20) == (
+        network.is_known and caches.attends_to_everything(network) and DEVICE != "cuda"
+    )
 
 
 def test_training_has_the_loss_and_gradients_of_plain_peft(model, network, rounding):
@@ -147,11 +164,18 @@ def test_training_has_the_loss_and_gradients_of_plain_peft(model, network, round
         plain.unload()
     with adapters.attached(network, LoraConfig(**settings)) as adapted:
         as_if_trained(adapted)
-        for way, share in ((nullcontext, True), (network.recomputing, False)):
-            with way():
-                loss = -reply_log_probabilities(network, examples, share=share).mean()
-                assert gap(loss, expected) < rounding
-                assert gap(gradient(loss, adapted), slope) < 2 * rounding
+        trained = [parameter for parameter in adapted.parameters() if parameter.requires_grad]
+        # On a GPU the batch replays the graph of one with more tokens, after that of another shape.
+        others = [examples[:1], [Example(e.prompt[1:], [*e.reply, 7]) for e in examples]]
+        for economies in (0, 1, 2):
+            gradients = Gradients(
+                network, [examples, *others], trained, checkpointing=False, economies=economies
+            )
+            gradients.compute(others[0], seed=0)
+            assert gap(gradients.compute(examples, seed=0), expected) < rounding
+            # A vision tower's adapter gets no gradient.
+            slopes = [parameter.grad.flatten() for parameter in trained if parameter.grad.any()]
+            assert gap(torch.cat(slopes), slope) < 2 * rounding
 
 
 def test_the_hook_suffix_and_switch_checks_pass(model, store, exact):

@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import torch
 from models.builds import ROUNDING, TEXTS, decoding, gap, generated, plain_output
+from transformers import DynamicCache
 
 from stillface.errors import InputError
 from stillface.models import batches, loading
+from stillface.models.caches import read_into
 from stillface.models.capture import Span, capture, capture_plainly, every_position
 from stillface.models.sampling import Request, Sampler
+from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import prompt_spans, text_spans
-from stillface.models.tuning import Example, reply_log_probabilities
 
 LONG = " ".join(TEXTS[1:3] * 2)
 
@@ -93,13 +95,13 @@ def test_04_pads_stay_out_of_the_recurrent_state(tiny, pads, monkeypatch):
     short = model.chat.raw(TEXTS[1])
     with model.open() as network, torch.no_grad():
         monkeypatch.setitem(batches.TOKENS_PER_PASS, network.device.type, 16)
-        sampler = Sampler(network, decoding(), stop_ids=set())
         alone = network.forward(network.padded([short]))[0, -1]
         embedding = network.model.get_input_embeddings().weight
         for pad in (embedding[0].clone(), 5 * embedding[9]):
             assert pad.any()
             embedding[0] = pad
-            assert gap(sampler._prefill([short, [9] * (len(short) + pads)])[2][0], alone) < ROUNDING
+            rows, cache = [short, [9] * (len(short) + pads)], DynamicCache(config=network.config)
+            assert gap(read_into(cache, network, rows, known=[0, 0])[1][0], alone) < ROUNDING
     loading.evict()
 
 

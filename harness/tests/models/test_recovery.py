@@ -1,6 +1,6 @@
 """A kill loses one batch and changes no number, and a batch that does not fit is halved."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -9,9 +9,24 @@ from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap
 
 from stillface.models import batches, sampling, tuning
 from stillface.models.stages import capture_texts, sample_replies
-from stillface.store import Store
+from stillface.store import Observer, Result, Store, staged
+
+
+@staged(version=1)
+def converse(work, *, model):
+    """Three turns of three conversations, whose replies end at different steps."""
+    with model.open() as network:
+        sampler = sampling.Sampler(network, decoding(temperature=1), stop_ids=set(range(80)), remember=True)
+        rows = [model.chat.prompt(text) for text in TEXTS[:3]]
+        for turn in range(3):
+            with work.part(turn, 3):
+                replies = sampler.sample([sampling.Request(row, (turn, row)) for row in rows], work=work)
+            rows = [row + reply + [9, 9] for row, reply in zip(rows, replies, strict=True)]
+    return Result(facts={"rows": rows})
+
 
 STAGES = {
+    "conversation": lambda model: converse("converse", model=model),
     "capture": lambda model: capture_texts("capture", model=model, texts=TEXTS, layers=[1, 4], skip=1),
     "sampling": lambda model: sample_replies(
         "sample", model=model, prompts=TEXTS, samples=1, decoding=decoding(temperature=1), seed=0
@@ -22,6 +37,14 @@ TOO_LARGE = {
     "cuda": torch.OutOfMemoryError("CUDA out of memory"),
     "mps": RuntimeError("MPS backend out of memory"),
 }
+
+
+class Counter(Observer):
+    def __init__(self):
+        self.steps, self.passes = 0, []
+
+    def advanced(self, stage, share):
+        self.steps += 1
 
 
 @contextmanager
@@ -40,39 +63,53 @@ def failing(error, *, above):
     return act
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen3_5"])
 @pytest.mark.parametrize("kind", STAGES)
-def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, monkeypatch, kind):
+def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, monkeypatch, kind, family):
     monkeypatch.setitem(batches.TOKENS_PER_PASS, DEVICE, 16)
     monkeypatch.setattr(sampling, "MAX_ROWS", 2)
     monkeypatch.setattr(tuning, "CHECKPOINT_SECONDS", 0)
-    model = tiny("llama", dtype="bfloat16")
-    stage, whole_passes, resumed_passes = STAGES[kind](model), [], []
-    with before_each_pass(model, whole_passes.append):
-        whole = store.get(stage)
+    monkeypatch.setitem(sampling.CHECKPOINT_SECONDS, DEVICE, 0)
+    model = tiny(family, dtype="bfloat16")
+    stage, whole_run, resumed_run = STAGES[kind](model), Counter(), Counter()
+    whole = Store(tmp_path / "whole", observer=whole_run).get(stage)
     with pytest.raises(Killed):
         Store(tmp_path / "killed", observer=Killer()).get(stage)
-    # More memory is free now, and the stored plan still holds.
-    monkeypatch.setattr(sampling, "MAX_ROWS", 128)
-    with before_each_pass(model, resumed_passes.append):
-        resumed = Store(tmp_path / "killed").get(stage)
-    assert 0 < len(resumed_passes) < len(whole_passes)
+    if kind == "sampling":
+        # More memory is free now, and the stored plan still holds.
+        monkeypatch.setattr(sampling, "MAX_ROWS", 128)
+    with before_each_pass(model, resumed_run.passes.append) if kind == "capture" else nullcontext():
+        resumed = Store(tmp_path / "killed", observer=resumed_run).get(stage)
+    # A hook would turn graphs off. Capture is counted by one, as its stored batches still count as progress.
+    assert 0 < (len(resumed_run.passes) if kind == "capture" else resumed_run.steps) < whole_run.steps
     assert resumed.facts == whole.facts
     assert resumed.table.equals(whole.table)
     np.testing.assert_equal(resumed.arrays, whole.arrays)
 
 
 @pytest.mark.parametrize("backend", TOO_LARGE)
-@pytest.mark.parametrize("kind", ["capture", "sampling"])
-def test_a_batch_that_runs_out_of_memory_is_halved_and_recorded(tiny, store, tmp_path, kind, backend):
+@pytest.mark.parametrize(("kind", "sizes"), [("capture", [2, 2]), ("sampling", [2])])
+def test_a_batch_that_runs_out_of_memory_is_halved_and_recorded(tiny, store, tmp_path, kind, sizes, backend):
     model = tiny("llama")
     stage = STAGES[kind](model)
     whole = store.get(stage)
     with before_each_pass(model, failing(TOO_LARGE[backend], above=2)):
         halved = Store(tmp_path / "small").get(stage)
     assert (whole.facts["batch_sizes"], whole.facts.get("batches_halved")) == ([4], None)
-    assert (halved.facts["batch_sizes"], halved.facts["batches_halved"]) == ([2, 2], 1)
+    assert (halved.facts["batch_sizes"], halved.facts["batches_halved"]) == (sizes, 1)
     assert halved.table.equals(whole.table)
     assert all(gap(halved.arrays[name], whole.arrays[name]) < ROUNDING for name in whole.arrays)
+
+
+def test_a_training_batch_that_runs_out_of_memory_is_halved_and_learns_the_same(tiny, store, tmp_path):
+    model = tiny("llama")
+    stage = tune(model, batch_size=4)
+    whole = store.get(stage)
+    with before_each_pass(model, failing(TOO_LARGE["cuda"], above=2)):
+        halved = Store(tmp_path / "small").get(stage)
+    assert (whole.facts["recomputed"], whole.facts.get("batches_halved")) == (False, None)
+    assert (halved.facts["recomputed"], halved.facts["batches_halved"]) == (True, 1)
+    assert all(gap(halved.arrays[name], whole.arrays[name]) < 0.01 for name in whole.arrays)
 
 
 @pytest.mark.parametrize(("error", "above"), [(TOO_LARGE["cuda"], 0), (RuntimeError("another fault"), 2)])

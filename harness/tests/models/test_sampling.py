@@ -7,7 +7,7 @@ import pytest
 import torch
 from models.builds import DEVICE, TEXTS, decoding, find
 
-from stillface.models import sampling
+from stillface.models import drawing, sampling
 from stillface.models.drawing import draw
 from stillface.models.stages import sample_replies
 
@@ -50,12 +50,13 @@ def configured(saved, shelf, tmp_path):
 @pytest.mark.parametrize(
     ("temperature", "top_k", "top_p"), [(1, 0, 1), (0.7, 0, 0.9), (1, 5, 1), (1.5, 8, 0.6), (1, 99, 0.01)]
 )
-def test_draws_follow_the_sorted_definition(temperature, top_k, top_p):
+def test_draws_follow_the_sorted_definition(temperature, top_k, top_p, monkeypatch):
+    monkeypatch.setattr(drawing, "BLOCK", 5)
     settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     generator, draws = np.random.default_rng(0), 20_000
     logits = generator.normal(size=24)
     rows = torch.tensor(logits, dtype=torch.float32, device=DEVICE).expand(draws, -1)
-    shares = np.bincount(draw(rows, decoding(**settings), [generator] * draws).cpu(), minlength=24) / draws
+    shares = np.bincount(draw(rows, decoding(**settings), [generator] * draws), minlength=24) / draws
     expected = sorted_definition(logits, **settings)
     # Four standard errors, which is no room at all for a token outside the nucleus.
     assert (np.abs(shares - expected) <= 4 * np.sqrt(expected * (1 - expected) / draws)).all()

@@ -20,8 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from stillface.errors import InputError
 from stillface.models import adapters, loading, lora, products
 from stillface.models.chat import Chat
+from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import sample_replies
-from stillface.models.tuning import Example, reply_log_probabilities
 
 
 @pytest.fixture

@@ -1,0 +1,52 @@
+"""Sampling for an architecture that we do not know: left-padded batches on its own cache and attention."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+
+from stillface.models.batches import Arrays, run_batches
+from stillface.models.caches import read_into
+from stillface.models.drawing import draw
+from stillface.models.network import Network
+from stillface.models.replies import Request
+from stillface.store import Work
+from stillface.study.fields import Decoding
+
+UNUSED = -1
+
+
+def sample_plainly(
+    network: Network,
+    requests: Sequence[Request],
+    decoding: Decoding,
+    *,
+    stop_ids: set[int],
+    rows: int,
+    work: Work | None,
+) -> list[list[int]]:
+    def sample_batch(batch: list[int]) -> Arrays:
+        tokens = np.full((len(batch), decoding.max_new_tokens), UNUSED)
+        streams, live = [requests[row].generator() for row in batch], list(range(len(batch)))
+        cache = DynamicCache(config=network.config)
+        mask, states = read_into(
+            cache, network, [requests[row].prompt for row in batch], known=[0] * len(batch)
+        )
+        for step in range(decoding.max_new_tokens):
+            tokens[live, step] = draw(
+                network.logits(states[live]), decoding, [streams[place] for place in live]
+            )
+            live = [place for place in live if tokens[place, step] not in stop_ids]
+            if not live or step + 1 == decoding.max_new_tokens:
+                break
+            ids, positions = mask.new_tensor(tokens[:, step, None].clip(min=0)), mask.sum(dim=1, keepdim=True)
+            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+            states = network.forward(ids, mask=mask, positions=positions, cache=cache)[:, 0]
+        return {"tokens": tokens, "rows": np.array(batch)}
+
+    order = sorted(range(len(requests)), key=lambda row: -len(requests[row].prompt))
+    sampled = run_batches(
+        [order[start : start + rows] for start in range(0, len(order), rows)], sample_batch, work
+    )
+    return [row[row != UNUSED].tolist() for row in sampled["tokens"][np.argsort(sampled["rows"])]]

@@ -1,0 +1,96 @@
+"""What is asked of the sampler, and how far it has come."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from stillface.models.caches import Layers, Prefix
+from stillface.models.network import Network
+from stillface.store import Result, digest
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Sequence[int]
+    # Names the reply's own random stream, so that it does not depend on the rest of its batch.
+    stream: object
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(int(digest(self.stream), 16))
+
+
+@dataclass
+class Draft:
+    """A reply in progress. The last of its prompt's and its own tokens has yet to be read."""
+
+    request: int
+    stream: np.random.Generator
+    reply: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Progress:
+    """All that a killed run needs to go on as if it had not stopped."""
+
+    # For each call so far, its replies. One that has not finished is empty.
+    calls: list[list[list[int]]] = field(default_factory=list)
+    # For each call, how many rows decode together.
+    rows: list[int] = field(default_factory=list)
+    halved: int = 0
+    slots: list[Draft | None] = field(default_factory=list)
+    pool: Layers = field(default_factory=list)
+    known: list[Prefix] = field(default_factory=list)
+    learned: list[Prefix] = field(default_factory=list)
+
+    def saved(self, *, with_drafts: bool) -> Result:
+        facts: dict[str, Any] = {"calls": self.calls, "rows": self.rows, "halved": self.halved}
+        if not with_drafts:
+            return Result(facts={**facts, "slots": [], "known": [], "learned": []})
+        facts["slots"] = [
+            slot and [slot.request, slot.stream.bit_generator.state, slot.reply] for slot in self.slots
+        ]
+        facts |= {"known": [list(p.ids) for p in self.known], "learned": [list(p.ids) for p in self.learned]}
+        caches = [self.pool, *(prefix.layers for prefix in self.known + self.learned)]
+        # NumPy has no bfloat16, so those go as 16-bit integers.
+        arrays = {
+            f"{cache} {block} {side}": (
+                tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+            )
+            .cpu()
+            .numpy()
+            for cache, layers in enumerate(caches)
+            for block, pair in enumerate(layers)
+            for side, tensor in enumerate(pair)
+        }
+        return Result(arrays=arrays, facts=facts)
+
+    @classmethod
+    def restored(cls, saved: Result, network: Network) -> "Progress":
+        def tensor(name: str) -> torch.Tensor:
+            read = torch.from_numpy(saved.arrays[name]).to(network.device, copy=True)
+            return read.view(torch.bfloat16) if read.dtype == torch.int16 else read
+
+        def layers(cache: int) -> Layers:
+            blocks = range(len(network.blocks) if f"{cache} 0 0" in saved.arrays else 0)
+            return [(tensor(f"{cache} {block} 0"), tensor(f"{cache} {block} 1")) for block in blocks]
+
+        def draft(request: int, state: dict[str, Any], reply: list[int]) -> Draft:
+            stream = np.random.default_rng()
+            stream.bit_generator.state = state
+            return Draft(request, stream, reply)
+
+        facts = saved.facts
+        prefixes = [Prefix(ids, layers(1 + n)) for n, ids in enumerate(facts["known"] + facts["learned"])]
+        slots, known = [slot and draft(*slot) for slot in facts["slots"]], len(facts["known"])
+        return cls(
+            facts["calls"],
+            facts["rows"],
+            facts["halved"],
+            slots,
+            layers(0),
+            prefixes[:known],
+            prefixes[known:],
+        )
