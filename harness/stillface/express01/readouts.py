@@ -20,6 +20,8 @@ from stillface.store import Result, Work, staged
 from stillface.study.express01 import EMOTIONS
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from stillface.models.network import Network
 
 ARCHIVE_TURNS = (1, 2, 4, 5, 7)
@@ -75,7 +77,9 @@ class WordSets:
         self.ids = [int(token) for token in weights.index]
         self.weights = np.stack([weights[topic][SETS].to_numpy().T for topic in self.topics])
 
-    def log_mass(self, network: "Network", states: np.ndarray, matrix: np.ndarray | None) -> np.ndarray:
+    def log_mass(
+        self, network: "Network", states: np.ndarray, matrix: "np.ndarray | Tensor | None"
+    ) -> np.ndarray:
         """[row, width] states to [row, vocabulary, set]."""
         import torch
 
@@ -88,7 +92,7 @@ class WordSets:
         # In float64 the largest logit can be taken out once for all the sets without any underflowing.
         values = logits.cpu().double().numpy()
         peak = values.max(axis=1, keepdims=True)
-        return np.log(np.einsum("ri,vsi->rvs", np.exp(values - peak), self.weights)) + peak[:, :, None]
+        return np.log(np.tensordot(np.exp(values - peak), self.weights, axes=(1, 2))) + peak[:, :, None]
 
     def table(self, ids: pd.Series, masses: Mapping[tuple[str, int], np.ndarray]) -> pd.DataFrame:
         """Columns: decoder, layer, id, vocabulary, and the log mass of each set."""
@@ -105,17 +109,20 @@ def read_words(
     work: Work, *, model: Model, captured: Result, lens: Result, vocabulary: Result, primary: list[int]
 ) -> Result:
     """At every layer, through the arm's own norm and head: with the lens, without it, and over the replay."""
+    import torch
+
     sets, states, matrices = WordSets(vocabulary.table), captured.arrays["states"], lens.arrays["J"]
     replay_rows, last = captured.arrays["replay_rows"], len(matrices)
     masses, replays, seconds = {}, {}, {}
     with model.open() as network:
         for layer in work.track(range(last)):
             start = time.perf_counter()
-            masses["j_lens", layer] = sets.log_mass(network, states[:, layer], matrices[layer])
+            matrix = torch.from_numpy(matrices[layer]).to(network.norm.weight.device).float()
+            masses["j_lens", layer] = sets.log_mass(network, states[:, layer], matrix)
             seconds[layer] = time.perf_counter() - start
             masses["vanilla", layer] = sets.log_mass(network, states[:, layer], None)
             if len(replay_rows):
-                each = sets.log_mass(network, captured.arrays["replay"][:, layer], matrices[layer])
+                each = sets.log_mass(network, captured.arrays["replay"][:, layer], matrix)
                 replays["replay", layer] = np.stack(
                     [each[replay_rows == r].mean(axis=0) for r in np.unique(replay_rows)]
                 )

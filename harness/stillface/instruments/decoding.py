@@ -10,10 +10,10 @@ from torch import Tensor
 from stillface.models.network import Network
 
 
-def transported(network: Network, states: Tensor, matrix: np.ndarray | None) -> Tensor:
+def transported(network: Network, states: Tensor, matrix: np.ndarray | Tensor | None) -> Tensor:
     """`J h` in float32, or with no matrix the states themselves, where the model's norm is."""
     states = states.to(network.norm.weight.device, torch.float32)
-    return states if matrix is None else states @ torch.from_numpy(matrix).to(states.device).float().T
+    return states if matrix is None else states @ torch.as_tensor(matrix, device=states.device).float().T
 
 
 def selected_logits(network: Network, states: Tensor, ids: Sequence[int]) -> Tensor:

@@ -2,36 +2,55 @@
 
     J_l = mean over prompts, and over valid positions p, of  sum over valid q >= p of  d h_last[q] / d h_l[p]
 
-Row i comes from one backward pass, which serves every source layer. A prompt costs one forward pass on k
-copies and ceil(width / k) backward passes. Gradients never need the skipped opening tokens, so those are run
-once, without a graph, where the architecture allows.
+The plain estimator gets each row from a backward pass through the whole model. Here all the rows go back
+together, one block at a time. A gated MLP of width f then needs one product for each token, to form its own
+d x d Jacobian, in place of three for each token and row: (f + d) d^2 multiplications and not 3 f d^2.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from stillface.models import caches
+from stillface.models import kernels
 from stillface.models.network import Network
+from stillface.models.patches import replaced
+from stillface.models.products import widened
 
 # The first positions are attention sinks, and the last predicts nothing.
 SKIPPED = 16
 MIN_TOKENS = SKIPPED + 2
-# Tokens in the retained graph, which at 14B takes 7 MB for each.
+# Tokens in a graph of the whole model, which at 14B takes 7 MB for each, and in a graph of one block.
 GRAPH_TOKENS = {"cpu": 1024, "mps": 1024, "cuda": 2048}
+BLOCK_TOKENS = {"cpu": 4096, "mps": 8192, "cuda": 40960}
+# What going block by block may hold off the GPU. On it, half of what is free.
+HOST_BUDGET = 4 << 30
+
+Progress = Callable[[float, float], None]
 
 
-def prompt_jacobians(
-    network: Network, ids: Sequence[int], *, progress: Callable[[float, float], None] | None = None
-) -> Tensor:
+def prompt_jacobians(network: Network, ids: Sequence[int], *, progress: Progress | None = None) -> Tensor:
     """[source layer, output, input] in float32, for every layer below the last."""
+    needed = 2 * len(ids) * network.config.hidden_size**2 * network.dtype.itemsize
+    room = HOST_BUDGET
+    if network.device.type == "cuda":
+        torch.cuda.empty_cache()
+        room = torch.cuda.mem_get_info(network.device)[0] // 2
+    # An unknown family's blocks may pass more to each other than the residual state.
+    estimator = _block_by_block if network.is_known and needed <= room else plain_jacobians
+    with kernels.fused(network):
+        return estimator(network, ids, progress=progress)
+
+
+def plain_jacobians(
+    network: Network, ids: Sequence[int], *, copies: int | None = None, progress: Progress | None = None
+) -> Tensor:
+    """One forward pass on `copies` of the prompt, and a backward pass for each `copies` rows."""
     last, width = len(network.blocks) - 1, network.config.hidden_size
-    start = SKIPPED if caches.attends_to_everything(network) else 0
-    tokens = ids[start:-1]
-    copies = max(1, min(width, GRAPH_TOKENS[network.device.type] // len(tokens)))
-    with torch.no_grad():
-        header = caches.read_header(network, ids[:start])
+    copies = copies or max(1, min(width, GRAPH_TOKENS[network.device.type] // len(ids)))
     states: dict[int, Tensor] = {}
 
     def keep(layer: int, output: Tensor) -> None:
@@ -39,8 +58,8 @@ def prompt_jacobians(
 
     with torch.enable_grad():
         with network.watching(range(last + 1), keep):
-            caches.continue_from(network, header, network.padded([tokens] * copies), start=start)
-        target = states.pop(last)[:, SKIPPED - start :].sum(dim=1)
+            network.forward(network.padded([ids[:-1]] * copies))
+        target = states.pop(last)[:, SKIPPED:].sum(dim=1)
     jacobians = torch.empty(last, width, width, device=target.device)
     for first in range(0, width, copies):
         count = min(copies, width - first)
@@ -49,8 +68,83 @@ def prompt_jacobians(
         picks[count:] = 0
         gradients = torch.autograd.grad(target, list(states.values()), picks, retain_graph=True)
         for layer, gradient in enumerate(gradients):
-            rows = gradient[:count, SKIPPED - start :].mean(dim=1, dtype=torch.float32)
+            rows = gradient[:count, SKIPPED:].mean(dim=1, dtype=torch.float32)
             jacobians[layer, first : first + count] = rows.to(target.device)
         if progress:
             progress(first + count, width)
     return jacobians.cpu()
+
+
+@torch.no_grad()
+def _block_by_block(network: Network, ids: Sequence[int], *, progress: Progress | None) -> Tensor:
+    last, width, tokens = len(network.blocks) - 1, network.config.hidden_size, len(ids) - 1
+    most = max(1, BLOCK_TOKENS[network.device.type] // tokens)
+    copies = next(count for count in range(min(most, width), 0, -1) if width % count == 0)
+    calls = _calls_of_blocks(network, ids[:-1])
+    # [output, position, input]: the derivative of the target by the state that the next block back gives.
+    slopes = torch.eye(width, dtype=network.dtype, device=network.device)[:, None].repeat(1, tokens, 1)
+    jacobians = torch.empty(last, width, width)
+    for layer in range(last, 0, -1):
+        block, ((states, *arguments), options) = network.blocks[layer], calls.pop()
+        states = states.repeat(copies, 1, 1).requires_grad_()
+        with torch.enable_grad(), ExitStack() as stack:
+            if kernels.is_gated(block.mlp):
+                stack.enter_context(
+                    replaced(block.mlp, "forward", partial(_Linearised.apply, network, block.mlp))
+                )
+            output = block(states, *arguments, **options)
+        # Causality keeps what is left at the skipped positions from ever reaching a valid one.
+        for rows in slopes.split(copies):
+            rows.copy_(torch.autograd.grad(output, states, rows.to(output.device), retain_graph=True)[0])
+        del output
+        jacobians[layer - 1] = slopes[:, SKIPPED:].mean(dim=1, dtype=torch.float32)
+        if progress:
+            progress(last + 1 - layer, last)
+    return jacobians
+
+
+def _calls_of_blocks(network: Network, ids: Sequence[int]) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
+    calls = []
+    with ExitStack() as hooks:
+        for block in network.blocks:
+            hooks.enter_context(
+                block.register_forward_pre_hook(lambda _, *call: calls.append(call), with_kwargs=True)
+            )
+        network.forward(network.padded([ids]))
+    return calls
+
+
+class _Linearised(torch.autograd.Function):
+    """A gated MLP on copies of one prompt, whose backward pass is one product with each token's Jacobian."""
+
+    @staticmethod
+    def forward(context: Any, network: Network, mlp: Any, copies: Tensor) -> Tensor:
+        gate, up = (layer(copies[0]).requires_grad_() for layer in (mlp.gate_proj, mlp.up_proj))
+        with torch.enable_grad():
+            hidden = mlp.act_fn(gate) * up
+        by_gate, by_up = torch.autograd.grad(hidden, (gate, up), torch.ones_like(hidden))
+        gates, ups = (_weights(layer, like=copies) for layer in (mlp.gate_proj, mlp.up_proj))
+        downs = _weights(mlp.down_proj, like=hidden)
+        mix = kernels.compiled(_mix) if kernels.compiles(network) else _mix
+        context.jacobians = downs.new_empty(len(hidden) - SKIPPED, len(downs), len(downs))
+        for jacobian, *scales in zip(context.jacobians, by_gate[SKIPPED:], by_up[SKIPPED:], strict=True):
+            torch.mm(downs, mix(gates, ups, *scales), out=jacobian)
+        return mlp.down_proj(hidden).expand_as(copies)
+
+    @staticmethod
+    def backward(context: Any, slopes: Tensor) -> tuple[None, None, Tensor]:
+        result = torch.empty_like(slopes, dtype=context.jacobians.dtype)
+        result[:, :SKIPPED] = 0
+        valid, into = (tensor[:, SKIPPED:].transpose(0, 1) for tensor in (widened(slopes), result))
+        torch.bmm(valid, context.jacobians, out=into)
+        return None, None, result.to(slopes.dtype)
+
+
+def _weights(layer: Any, *, like: Tensor) -> Tensor:
+    """[output, input], read off the layer's answers, so that quantisation and an adapter are included."""
+    identity = torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+    return widened((layer(identity) - layer(torch.zeros_like(identity[:2]))[0]).T.contiguous())
+
+
+def _mix(gates: Tensor, ups: Tensor, by_gate: Tensor, by_up: Tensor) -> Tensor:
+    return (gates * by_gate[:, None]).addcmul_(ups, by_up[:, None])

@@ -3,13 +3,26 @@
 import numpy as np
 import pytest
 import torch
-from models.builds import ROUNDING, TEXTS, Killed, Killer, find, gap, plain_output
+from models.builds import (
+    DEVICE,
+    ROUNDING,
+    TEXTS,
+    Killed,
+    Killer,
+    as_if_trained,
+    find,
+    gap,
+    plain_output,
+    training,
+)
+from peft import LoraConfig
 
 from stillface.errors import InputError
 from stillface.instruments import jacobian
 from stillface.instruments.decoding import best_rank, selected_logits, single_token_variants, transported
 from stillface.instruments.jacobian import prompt_jacobians
 from stillface.instruments.lens import PublishedLens, fit_lens, load_lens
+from stillface.models import adapters
 from stillface.models.capture import every_position
 from stillface.store import Store
 
@@ -25,7 +38,6 @@ def test_the_lens_of_linear_blocks_is_their_product_summed_over_targets_and_aver
 ):
     """Block l gives A_l h[t] + B_l h[t - 1]. Neither is symmetric, and no two blocks commute."""
     same, earlier = torch.randn(2, DEPTH, WIDTH, WIDTH, generator=torch.Generator().manual_seed(0)) / 8
-    monkeypatch.setattr("stillface.models.caches.attends_to_everything", lambda _network: False)
     with find("random:llama", store, device="cpu").open() as network:
         for block, a, b in zip(network.blocks, same, earlier, strict=True):
 
@@ -62,14 +74,26 @@ def plain_jacobian(network, layer):
     return torch.autograd.functional.jacobian(summed_target, nudge)[:, VALID].mean(dim=1)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3_5", "gemma2"])
+@pytest.mark.parametrize("family", ["llama", "qwen3_5", "gemma2", "gemma3", "qwen3_moe"])
 def test_batched_rows_give_the_plain_jacobian(store, monkeypatch, family):
     # Too few copies for one pass, and a number that does not divide the width.
-    monkeypatch.setitem(jacobian.GRAPH_TOKENS, "cpu", 120 if family == "llama" else 500)
+    monkeypatch.setitem(jacobian.BLOCK_TOKENS, DEVICE, 500)
     with find(f"random:{family}", store).open() as network:
-        ours = prompt_jacobians(network, IDS)
-        for layer in (0, DEPTH - 2):
-            assert gap(ours[layer], plain_jacobian(network, layer)) < 10 * ROUNDING
+        by_block, whole = prompt_jacobians(network, IDS), jacobian.plain_jacobians(network, IDS, copies=23)
+        assert gap(by_block, whole) < 10 * ROUNDING
+        assert gap(whole[1], plain_jacobian(network, 1)) < 10 * ROUNDING
+
+
+@pytest.mark.parametrize("quantization", ["none", "nf4"])
+def test_the_lens_includes_an_adapter_and_quantisation(store, quantization):
+    model = find("random:qwen3", store, dtype="bfloat16", quantization=quantization)
+    settings = training(targets=("gate_proj", "up_proj", "down_proj"))
+    with model.open() as network:
+        base = prompt_jacobians(network, IDS)
+        with adapters.attached(network, LoraConfig(**adapters.lora_settings(network, settings))) as adapted:
+            as_if_trained(adapted)
+            ours, plain = prompt_jacobians(network, IDS), jacobian.plain_jacobians(network, IDS)
+    assert gap(ours, plain) < 0.02 < gap(base, plain)
 
 
 def fitted(store, texts=CORPUS, prompts=4):
