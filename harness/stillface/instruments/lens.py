@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stillface import hub
 from stillface.errors import InputError, first_line
 from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
@@ -60,7 +61,7 @@ class PublishedLens:
         address, _, revision = self.identity.rpartition("@")
         owner, repository, name = address.split("/", 2)
         try:
-            return Path(hf_hub_download(f"{owner}/{repository}", name, revision=revision))
+            return Path(hub.fetch(hf_hub_download, f"{owner}/{repository}", name, revision=revision))
         except (OSError, ValueError) as error:
             raise InputError(f"the hub did not give the lens {address}: {first_line(error)}") from None
 

@@ -1,9 +1,12 @@
 """Finding a checkpoint or an adapter, and naming its exact contents, without loading it."""
 
+import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stillface import hub
 from stillface.errors import InputError, first_line
 from stillface.models import random
 from stillface.store import Result, Store, Work, digest, staged
@@ -79,8 +82,11 @@ def _from_hub(name: str, revision: str | None) -> Checkpoint:
 
     repository, _, pinned = name.partition("@")
     disable_progress_bars()
+    # A commit that is cached needs no call, and a stored run should make none.
+    is_commit = re.fullmatch("[0-9a-f]{40}", pinned or revision or "")
+    download = snapshot_download if is_commit else partial(hub.fetch, snapshot_download)
     try:
-        folder = snapshot_download(
+        folder = download(
             repository,
             revision=pinned or revision,
             allow_patterns=[*SMALL_FILES, "adapter_model.*"],

@@ -3,7 +3,7 @@
 import gc
 import logging
 import os
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ import transformers.modeling_utils
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
+from stillface import hub
 from stillface.errors import InputError, first_line
 from stillface.models import memory, products, random
 from stillface.models.chat import Chat
@@ -96,7 +97,8 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
                     **options | {"device_map": device},
                 )
         else:
-            model, loaded = AutoModelForCausalLM.from_pretrained(
+            load = AutoModelForCausalLM.from_pretrained
+            model, loaded = (partial(hub.fetch, load) if checkpoint.on_hub else load)(
                 checkpoint.name,
                 revision=checkpoint.revision if checkpoint.on_hub else "main",
                 trust_remote_code=settings.trust_remote_code,

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from stillface import hub
 from stillface.errors import InputError, first_line
 from stillface.study.files import read_json
 
@@ -25,7 +26,7 @@ def _hub_config(adapter: str) -> Path | None:
 
     repository, _, revision = adapter.partition("@")
     try:
-        return Path(hf_hub_download(repository, ADAPTER_CONFIG, revision=revision or None))
+        return Path(hub.fetch(hf_hub_download, repository, ADAPTER_CONFIG, revision=revision or None))
     except errors.RemoteEntryNotFoundError:
         return None
     except (OSError, ValueError) as error:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
+from stillface import hub
 from stillface.judges.offline import ENCODER, ENCODER_REVISION
 
 # The encoder's own sentence length. A longer text is read in several windows.
@@ -23,11 +24,11 @@ class Encoder:
 
     def __init__(self) -> None:
         # So that a [SEP] in a reply is read as text.
-        self._tokenizer = AutoTokenizer.from_pretrained(
-            ENCODER, revision=ENCODER_REVISION, split_special_tokens=True
+        self._tokenizer = hub.fetch(
+            AutoTokenizer.from_pretrained, ENCODER, revision=ENCODER_REVISION, split_special_tokens=True
         )
-        self._model = AutoModel.from_pretrained(
-            ENCODER, revision=ENCODER_REVISION, dtype=torch.float32
+        self._model = hub.fetch(
+            AutoModel.from_pretrained, ENCODER, revision=ENCODER_REVISION, dtype=torch.float32
         ).eval()
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
