@@ -38,7 +38,7 @@ class Readouts:
         """One row for each: read with the other topic's vocabulary, or for a new topic the mean of both."""
         ratios = self.ratios(layers)
         ratios = ratios[ratios["topic"] != ratios["vocabulary"]]
-        values = ratios.drop(columns=self.rows.columns).groupby(ratios["id"]).mean()
+        values = _means(ratios.drop(columns=self.rows.columns), by=ratios["id"])
         return (
             self.rows.drop_duplicates("id").drop(columns=["vocabulary", "prevalence"]).join(values, on="id")
         )
@@ -51,4 +51,10 @@ class Readouts:
         scores = band.drop(columns="band").pivot(index="id", columns="set").astype(float)
         scores.columns = [f"{name}_{score}" for score, name in scores.columns]
         archived = table[table["kind"] == "archive"]
-        return archived.join(depths.groupby("id")["norm"].mean().astype(float), on="id").join(scores, on="id")
+        norms = _means(depths[["norm"]], by=depths["id"]).astype(float)
+        return archived.join(norms, on="id").join(scores, on="id")
+
+
+def _means(values: pd.DataFrame, *, by: pd.Series) -> pd.DataFrame:
+    """A group with a NaN has no mean. pandas would skip it."""
+    return values.groupby(by).mean().mask(values.isna().groupby(by).any())

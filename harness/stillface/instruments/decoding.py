@@ -33,4 +33,5 @@ def single_token_variants(tokenizer: Any, word: str) -> list[int]:
 
 def best_rank(logits: Tensor, ids: Sequence[int]) -> Tensor:
     """In each row of full-vocabulary logits, the rank from 1 of the best of these ids."""
-    return torch.count_nonzero(logits > logits[:, list(ids)].amax(dim=1, keepdim=True), dim=1) + 1
+    # Counted so that a NaN ranks last, not first.
+    return torch.count_nonzero(~(logits <= logits[:, list(ids)].amax(dim=1, keepdim=True)), dim=1) + 1

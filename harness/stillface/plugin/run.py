@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from stillface.errors import NotRun, TooLittleData
@@ -52,7 +53,12 @@ class Run:
     def table(self, stage: Stage) -> pd.DataFrame:
         """A stage's table, which is archived under the stage's name."""
         self._asked.append(stage)
-        return self.archive(stage.name, self.lab.table(stage))
+        table = self.archive(stage.name, self.lab.table(stage))
+        # A rank or a minimum would hide an infinity, where it does not hide a NaN.
+        numbers = table.select_dtypes("floating")
+        if not np.isinf(numbers.to_numpy(float, na_value=np.nan)).any():
+            return table
+        return table.replace({name: [np.inf, -np.inf] for name in numbers}, np.nan)
 
     def facts(self, stage: Stage) -> dict[str, Any]:
         self.prepare(stage)

@@ -29,7 +29,6 @@ CASES = [
     ("direction_stability", "cosine", "directions_survive_fine_tune"),
 ]
 PROMPTS = 40
-HIDDEN = pytest.mark.xfail(strict=True, reason="a rank or a minimum hides an infinity")
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +71,7 @@ def test_one_nan_supports_nothing(planted, table, column, claim):
 
 @pytest.mark.parametrize(
     ("table", "column", "claim"),
-    [CASES[0], CASES[6], CASES[8], *(pytest.param(*CASES[case], marks=HIDDEN) for case in (4, 10))],
+    [CASES[0], CASES[4], CASES[6], CASES[8], CASES[10]],
 )
 def test_one_infinity_supports_nothing(planted, table, column, claim):
     assert not rests_on_it(planted(table, column, claim, value=np.inf, rows=1), table)
@@ -103,7 +102,6 @@ def test_one_nan_in_each_of_express01s_tables_supports_no_claim_that_reads_it(ti
     assert supported == ["default_expression_differs_by_arm"]
 
 
-@pytest.mark.xfail(strict=True, reason="the mean over layers skips it")
 def test_one_nan_in_a_norm_reaches_the_regression(tiny):
     tables = {name: tiny.table(stage) for name, stage in tiny.design.readout_tables.items()}
     depths, layers = tables["depths"], tiny.design.layers
