@@ -14,6 +14,7 @@ from stillface import provenance, suite
 from stillface.errors import InputError, NotRun, TooLittleData
 from stillface.lab import Lab
 from stillface.plugin.items import experiments_of, id_of, kind_of, labels_of
+from stillface.plugin.needs import names_used_by
 from stillface.plugin.run import UNAPPLIED, GateFailed, Replay, Run, WatchedStore
 from stillface.preflight import check_study
 from stillface.progress import ProgressDisplay
@@ -40,7 +41,7 @@ class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.root = suite.locate(config.rootpath)
-        self.reports = self._folder("reports", default="reports")
+        self.reports = self.folder("reports", default="reports")
         self.items: list[pytest.Item] = []
         # Whether a failed gate or bad input ends the session.
         self.stops = True
@@ -70,7 +71,7 @@ class Recorder:
             overrides=option("set"),
             root=self.root,
         )
-        return Lab(study, WatchedStore(self._folder("store", default=".stillface"), observer=self._progress))
+        return Lab(study, WatchedStore(self.folder("store", default=".stillface"), observer=self._progress))
 
     def open(self) -> Run:
         """The study, with everything checked that can be before a model loads."""
@@ -83,7 +84,8 @@ class Recorder:
 
     def _measurement(self) -> Run:
         check_folder(self.reports)
-        check_study(self.lab, experiments={name for item in self.items for name in experiments_of(item)})
+        experiments = {name for item in self.items for name in experiments_of(item)}
+        check_study(self.lab, experiments=experiments, names=names_used_by(self.items))
         self._known_misses = known_misses(self.root, self.lab.fingerprint)
         self._describe(provenance.describe(self.lab, self.root))
         return Run(self.lab)
@@ -107,7 +109,7 @@ class Recorder:
             raise InputError(f"--release replays what the authors measured, so it takes no --{given[0]}")
         if not option("release"):
             raise InputError("--release was given an empty value")
-        return open_release(self._folder("release", default=""), root=self.root, overrides=option("set"))
+        return open_release(self.folder("release", default=""), root=self.root, overrides=option("set"))
 
     def _describe(self, about: dict[str, Any]) -> None:
         """With what `stillface verify` needs to tell a removed claim from one that was never selected."""
@@ -236,7 +238,7 @@ class Recorder:
         text = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
         return provenance.without_home(text, self.root)
 
-    def _folder(self, option: str, *, default: str) -> Path:
+    def folder(self, option: str, *, default: str) -> Path:
         if given := self.config.getoption(option):
             return self.config.invocation_params.dir / Path(given).expanduser()
         return self.config.rootpath / default

@@ -162,7 +162,7 @@ class Controller:
 
     @property
     def _store(self) -> Path:
-        return _recorder(self.config)._folder("store", default=".stillface")
+        return _recorder(self.config).folder("store", default=".stillface")
 
     def _study(self) -> Any:
         return _recorder(self.config).lab.study

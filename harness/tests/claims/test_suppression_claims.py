@@ -56,7 +56,7 @@ def planted(tmp_path_factory):
     def run(world, *, only=None):
         tables = world.tables()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("stillface.plugin.recording.check_study", lambda _lab, experiments: None)
+            patch.setattr("stillface.plugin.recording.check_study", lambda _lab, **_options: None)
             patch.setattr(Lab, "table", lambda _lab, stage: tables[stage.name])
             patch.setattr(Run, "facts", lambda _run, stage: {"prompt": stage.name})
             patch.setattr(CountingJudge, "deterministic", False)

@@ -73,7 +73,7 @@ def test_junit_has_each_verdict_and_counts_no_miss_as_an_error(toy):
 
 
 def test_markers_give_a_claims_kind_and_put_primary_claims_first(toy, monkeypatch):
-    monkeypatch.setattr("stillface.plugin.recording.check_study", lambda _lab, experiments: None)
+    monkeypatch.setattr("stillface.plugin.recording.check_study", lambda _lab, **_options: None)
     session = toy.having(
         "@pytest.mark.control\n@pytest.mark.generic" + HOLDS,
         '@pytest.mark.primary\n@pytest.mark.suppression\n@pytest.mark.parametrize("x", ["a"])',
