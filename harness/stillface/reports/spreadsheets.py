@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-# Some spreadsheets skip blanks before they look, and some take the full-width signs too.
-FORMULA = r"^([\t\r\n]|\s*[-=+@－＝＋＠])"
+from stillface.study.outputs import FORMULA_START
+
+FORMULA = f"^({FORMULA_START})"
 # It marks a cell as text.
 APOSTROPHE = "'"
 CLAIM_COLUMNS = (

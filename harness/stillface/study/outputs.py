@@ -13,8 +13,10 @@ import pandas as pd
 from stillface.errors import InputError
 from stillface.study.files import JSON_SUFFIXES, TABLE_SUFFIXES, as_text, reject
 
-# What a spreadsheet would run; some skip blanks or take full-width signs. A signed number is harmless.
-FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+)?%?\Z)([\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+# What a spreadsheet would run. Some skip blanks before they look, and some take the full-width signs.
+FORMULA_START = r"[\t\r\n]|\s*[-=+@－＝＋＠]"
+# A signed number is harmless, and a user's column of them must stay one.
+FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+)?%?\Z)" + f"({FORMULA_START})")
 # Excel cuts a longer text, and rounds a whole number of more than 15 digits.
 CELL_CHARACTERS = 32_767
 EXACT_NUMBERS = 10**15
