@@ -106,7 +106,7 @@ def _spoken(messages: object) -> list[tuple[object, ...]] | None:
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         return None
     keyed = [{label(key): value for key, value in message.items()} for message in messages]
-    pairs = [(message.get("role"), message.get("content")) for message in keyed]
+    pairs: list[tuple[object, ...]] = [(message.get("role"), message.get("content")) for message in keyed]
     return pairs if pairs and all(isinstance(part, str) for pair in pairs for part in pair) else None
 
 

@@ -89,10 +89,12 @@ class WordSets:
             logits = selected_logits(
                 network, transported(network, torch.from_numpy(states), matrix), self.ids
             )
-        # In float64 the largest logit can be taken out once for all the sets without any underflowing.
-        values = logits.cpu().double().numpy()
-        peak = values.max(axis=1, keepdims=True)
-        return np.log(np.tensordot(np.exp(values - peak), self.weights, axes=(1, 2))) + peak[:, :, None]
+        # In float64, which MPS lacks, one peak can be taken out for all the sets without any underflowing.
+        values = (logits.cpu() if logits.is_mps else logits).double()
+        peak = values.amax(dim=1, keepdim=True)
+        # Not in NumPy: its threads and torch's would take turns waiting for each other.
+        sums = torch.einsum("ri,vsi->rvs", (values - peak).exp(), values.new_tensor(self.weights))
+        return (sums.log() + peak[:, :, None]).cpu().numpy()
 
     def table(self, ids: pd.Series, masses: Mapping[tuple[str, int], np.ndarray]) -> pd.DataFrame:
         """Columns: decoder, layer, id, vocabulary, and the log mass of each set."""

@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 
 from stillface.models import kernels
+from stillface.models.batches import free_on_gpu
+from stillface.models.compiling import compiled, compiles
 from stillface.models.network import Network
 from stillface.models.patches import replaced
 from stillface.models.products import widened
@@ -35,10 +37,7 @@ Progress = Callable[[float, float], None]
 def prompt_jacobians(network: Network, ids: Sequence[int], *, progress: Progress | None = None) -> Tensor:
     """[source layer, output, input] in float32, for every layer below the last."""
     needed = 2 * len(ids) * network.config.hidden_size**2 * network.dtype.itemsize
-    room = HOST_BUDGET
-    if network.device.type == "cuda":
-        torch.cuda.empty_cache()
-        room = torch.cuda.mem_get_info(network.device)[0] // 2
+    room = HOST_BUDGET if (free := free_on_gpu(network)) is None else free // 2
     # An unknown family's blocks may pass more to each other than the residual state.
     estimator = _block_by_block if network.is_known and needed <= room else plain_jacobians
     with kernels.fused(network):
@@ -125,7 +124,7 @@ class _Linearised(torch.autograd.Function):
         by_gate, by_up = torch.autograd.grad(hidden, (gate, up), torch.ones_like(hidden))
         gates, ups = (_weights(layer, like=copies) for layer in (mlp.gate_proj, mlp.up_proj))
         downs = _weights(mlp.down_proj, like=hidden)
-        mix = kernels.compiled(_mix) if kernels.compiles(network) else _mix
+        mix = compiled(_mix) if compiles(network) else _mix
         context.jacobians = downs.new_empty(len(hidden) - SKIPPED, len(downs), len(downs))
         for jacobian, *scales in zip(context.jacobians, by_gate[SKIPPED:], by_up[SKIPPED:], strict=True):
             torch.mm(downs, mix(gates, ups, *scales), out=jacobian)

@@ -28,6 +28,14 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or MPS_FULL in str(error)
 
 
+def free_on_gpu(network: Network) -> int | None:
+    """In bytes, on the first of the model's GPUs. None if it is on none."""
+    if network.device.type != "cuda":
+        return None
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(network.device)[0]
+
+
 def by_length(lengths: Sequence[int], network: Network) -> Plan:
     """Batches of similar length, so that little is padding. The longest is first, to fail early."""
     plan: Plan = []

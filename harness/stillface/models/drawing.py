@@ -15,10 +15,18 @@ from stillface.study.fields import Decoding
 
 # Near the square root of a large vocabulary.
 BLOCK = 512
+# A CPU takes this many at a time, which stay in its cache through all the steps.
+CACHED_LOGITS = 1 << 20
 
 
 def draw(logits: Tensor, decoding: Decoding, streams: Sequence[np.random.Generator]) -> list[int]:
     """One token for each row of [row, vocabulary] logits, each from that row's own random stream."""
+    step = max(1, CACHED_LOGITS // logits.shape[1]) if logits.is_cpu else len(logits)
+    parts = (slice(start, start + step) for start in range(0, len(logits), step))
+    return [token for rows in parts for token in _draw(logits[rows], decoding, streams[rows])]
+
+
+def _draw(logits: Tensor, decoding: Decoding, streams: Sequence[np.random.Generator]) -> list[int]:
     if decoding.temperature == 0:
         largest, best = logits.max(dim=-1)
         _finite(largest.float())
@@ -27,7 +35,7 @@ def draw(logits: Tensor, decoding: Decoding, streams: Sequence[np.random.Generat
     blocks = _finite(weights.sum(dim=-1))
     tokens, rows = np.empty(len(weights), dtype=int), np.arange(len(weights))
     while len(rows):
-        uniforms = np.array([streams[row].random(2) for row in rows])
+        uniforms = np.array([streams[row].random(2) for row in rows.tolist()])
         block = _invert(blocks, uniforms[:, 0])
         inside = weights[np.arange(len(rows)), block].cpu().numpy()
         offset = _invert(inside, uniforms[:, 1])

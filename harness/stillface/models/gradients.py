@@ -19,6 +19,8 @@ from stillface.models.scoring import IGNORED, Example, laid_out, log_probabiliti
 
 # The recurrence works in chunks of this many tokens anyway.
 WIDTH_STEP = 64
+# After memory has run out once, every third block is recomputed, and after twice all are.
+RECOMPUTED_EVERY = (3, 1)
 Batch = Sequence[Example]
 
 
@@ -38,7 +40,9 @@ class Gradients:
         economies: int = 0,
     ) -> None:
         self.network, self.batches, self.trained = network, batches, trained
-        self.economies = max(economies, int(checkpointing and network.device.type != "cuda"))
+        self.economies = max(
+            economies, len(RECOMPUTED_EVERY) * (checkpointing and network.device.type != "cuda")
+        )
         self._replays: dict[tuple[int, int], tuple[list[Tensor], graphs.Pass]] = {}
         self._can_record = graphs.can_record(network)
         for parameter in trained:
@@ -46,7 +50,7 @@ class Gradients:
 
     @property
     def halvings(self) -> int:
-        return max(0, self.economies - 1)
+        return max(0, self.economies - len(RECOMPUTED_EVERY))
 
     def compute(self, batch: Batch, *, seed: int) -> Tensor:
         """The mean loss. Its gradient is left in the parameters, and `seed` decides the dropout."""
@@ -54,7 +58,8 @@ class Gradients:
             try:
                 return self._attempt(batch, seed)
             except RuntimeError as error:
-                if not is_out_of_memory(error) or (self.economies and 2**self.halvings >= len(batch)):
+                exhausted = self.economies >= len(RECOMPUTED_EVERY) and 2**self.halvings >= len(batch)
+                if exhausted or not is_out_of_memory(error):
                     raise
             self.economies += 1
             self._replays.clear()
@@ -70,7 +75,7 @@ class Gradients:
                 if network.is_known:
                     stack.enter_context(network.attending(attention.GROUPED))
                 if self.economies:
-                    stack.enter_context(network.recomputing())
+                    stack.enter_context(network.recomputing(every=RECOMPUTED_EVERY[: self.economies][-1]))
                 if replays:
                     self._record()
             torch._foreach_zero_([parameter.grad for parameter in self.trained])  # type: ignore[misc]

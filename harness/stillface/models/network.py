@@ -135,10 +135,10 @@ class Network:
             self.config._attn_implementation = before
 
     @contextmanager
-    def recomputing(self) -> Iterator[None]:
-        """Keep only each block's input for the backward pass, and compute the rest again."""
+    def recomputing(self, *, every: int = 1) -> Iterator[None]:
+        """Of every so many blocks, keep only the input for the backward pass, and compute the rest again."""
         with ExitStack() as stack:
-            for block in self.blocks:
+            for block in list(self.blocks)[::every]:
                 forward = partial(_recomputed, block.forward, next(block.parameters()).device)
                 stack.enter_context(replaced(block, "forward", forward))
             yield

@@ -4,7 +4,7 @@ A token's column is its position. Everything is written in place, so on a GPU th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,10 +29,14 @@ class _Slots(DynamicLayer):  # type: ignore[misc]
     def __init__(self, keys: Tensor, values: Tensor, positions: Tensor) -> None:
         super().__init__()
         self.keys, self.values, self.positions, self.is_initialized = keys, values, positions, True
+        self._rows = torch.arange(len(keys), device=keys.device)
 
     def update(self, keys: Tensor, values: Tensor, *_args: Any, **_kwargs: Any) -> tuple[Tensor, Tensor]:
-        columns = self.positions.to(keys.device).view(-1, 1, 1, 1).expand_as(keys)
-        return self.keys.scatter_(2, columns, keys), self.values.scatter_(2, columns, values)
+        # Not `scatter_`, which on a CPU takes the whole buffer through float32.
+        columns = self.positions.to(keys.device)
+        self.keys[self._rows, :, columns] = keys[:, :, 0]
+        self.values[self._rows, :, columns] = values[:, :, 0]
+        return self.keys, self.values
 
 
 class _Reach:
@@ -141,9 +145,9 @@ class Pool:
         if extra and not keeps_its_shape(self.network):
             self._change(lambda tensor, attends: pad(tensor, (0, 0, 0, extra)) if attends else tensor)
 
-    def _change(self, change: Any) -> None:
+    def _change(self, change: Callable[[Tensor, bool], Tensor]) -> None:
         # A layer at a time, so that the cache is never held twice.
-        self._cache = None
+        self._cache: Any = None
         for index, attends in enumerate(self._attends):
             first, second = self.layers[index]
             self.layers[index] = change(first, attends), change(second, attends)
@@ -153,7 +157,7 @@ class Pool:
         self.layers = layers
         self._width = layers[self._attends.index(True)][0].shape[2]
         self._inputs = torch.zeros(2, len(layers[0][0]), dtype=torch.long, device=self.network.device)
-        self._cache: Any = DynamicCache(config=self.network.config)
+        self._cache = DynamicCache(config=self.network.config)
         for index, (first, second) in enumerate(layers):
             if self._attends[index]:
                 self._cache.layers[index] = _Slots(first, second, self._inputs[1])

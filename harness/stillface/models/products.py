@@ -1,13 +1,24 @@
-"""bfloat16 matrix products on a CPU that has no kernels for them, as with AVX2 alone.
+"""bfloat16 matrix products on a CPU.
 
-There torch is several times slower in bfloat16 than in float32, and slower still backward. A product that
-goes through float32 keeps its bfloat16 inputs and output, and accumulates as the native kernels do.
+With no kernels for them, as with AVX2 alone, torch is several times slower than in float32. A product that
+goes through float32 keeps its bfloat16 inputs and output, and accumulates as the native kernels do. With the
+kernels, torch lays a weight out anew for every product, and doing that once gives the same bits sooner.
 """
 
+import platform
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+
+# Laid-out weights are a second copy, so a larger model does without.
+MAX_LAID_OUT_BYTES = 1.5e9
+# The layout suits products of about this many rows.
+TYPICAL_ROWS = 256
+
+_laid_out: WeakKeyDictionary[nn.Linear, tuple[object, Tensor]] = WeakKeyDictionary()
 
 
 @cache
@@ -29,3 +40,25 @@ def widen_linear_layers(model: nn.Module) -> None:
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     bias = None if layer.bias is None else layer.bias.float()
     return nn.functional.linear(inputs.float(), layer.weight.float(), bias).to(inputs.dtype)
+
+
+def laid_out_forwards(model: nn.Module) -> Iterator[tuple[nn.Linear, Callable[[Tensor], Tensor]]]:
+    """A faster `forward` for each frozen bfloat16 layer, where this machine has one."""
+    layers = [layer for layer in model.modules() if type(layer) is nn.Linear and "forward" not in vars(layer)]
+    weights = {layer: layer.weight for layer in layers if not layer.weight.requires_grad}
+    weights = {layer: w for layer, w in weights.items() if w.is_cpu and w.dtype == torch.bfloat16}
+    size = sum(weight.nbytes for weight in weights.values())
+    if lacks_bfloat16() or platform.machine() not in ("x86_64", "AMD64") or size > MAX_LAID_OUT_BYTES:
+        return
+    for layer, weight in weights.items():
+        # A weight that has been edited or swapped is laid out again.
+        stamp = (weight.data_ptr(), weight._version)
+        if _laid_out.get(layer, (None,))[0] != stamp:
+            _laid_out[layer] = stamp, torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        yield layer, partial(_laid_out_linear, layer, _laid_out[layer][1])
+
+
+def _laid_out_linear(layer: nn.Linear, weight: Tensor, inputs: Tensor) -> Tensor:
+    if inputs.requires_grad:
+        return nn.functional.linear(inputs, layer.weight, layer.bias)
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, layer.bias, "none", [], "")

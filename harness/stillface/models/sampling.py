@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from stillface.models import caches, kernels
-from stillface.models.batches import header_length, is_out_of_memory
+from stillface.models.batches import free_on_gpu, header_length, is_out_of_memory
+from stillface.models.budgets import PROMPTS_PER_READ, sampling_rows
 from stillface.models.caches import Prefix
 from stillface.models.drawing import draw
 from stillface.models.network import Network
@@ -18,14 +19,6 @@ from stillface.study.fields import Decoding
 
 __all__ = ["Request", "Sampler"]
 
-# More rows than this are no faster.
-MAX_ROWS = 256
-# Off the GPU the budget is fixed, so that the plan, and so the numbers, do not depend on the machine.
-HOST_BUDGET = 2 << 30
-# Left free on a GPU, for activations.
-GPU_RESERVE = 1 << 30
-# Prompts that are read in one pass. They wait beside the pool, and on a GPU that room is scarce.
-PROMPTS_PER_READ = {"cpu": 16, "mps": 16, "cuda": 8}
 # Dropping rows copies the cache, so it waits until this share has finished.
 FINISHED_SHARE = 1 / 8
 # A GPU's checkpoint holds only finished replies, and is cheap. Elsewhere it holds the cache too.
@@ -87,14 +80,7 @@ class Sampler:
 
     def _rows_for(self, requests: Sequence[Request]) -> int:
         each = caches.bytes_per_row(self.network, self._longest(requests))
-        rows = HOST_BUDGET // each
-        if self.network.device.type == "cuda":
-            torch.cuda.empty_cache()
-            rows = (torch.cuda.mem_get_info(self.network.device)[0] - GPU_RESERVE) // each
-            rows = max(rows - PROMPTS_PER_READ["cuda"], rows // 2)
-            # Rounded, so that a little more or less free memory gives the same plan.
-            rows -= rows % 4 if rows > 4 else 0
-        return max(1, min(rows, MAX_ROWS, len(requests)))
+        return sampling_rows(len(requests), row_bytes=each, free_on_gpu=free_on_gpu(self.network))
 
     def _attempt(self, requests: Sequence[Request], work: Work | None) -> None:
         """Finish the call, or run out of memory and leave it to half as many rows."""

@@ -40,7 +40,8 @@ def laid_out(
     They are padded to at least `width` and `targets`. The loss goes by place: a pad may be any token.
     """
     width = max(width, *(example.tokens_read - start for example in examples))
-    rows, places = [], []
+    rows: list[list[int]] = []
+    places: list[int] = []
     for row, example in enumerate(examples):
         ids = [*example.prompt, *example.reply][start:-1]
         rows.append(ids + [0] * (width - len(ids)))

@@ -70,9 +70,9 @@ class Tree:
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, *, scaling: float, **_unused: Any) -> Tensor:
         mixed, by_token = [], [side.transpose(1, 2) for side in (key, value)]
         for own, path, mask in self._branches:
-            seen = (side.index_select(1, path.to(side.device)).transpose(1, 2) for side in by_token)
+            keys, values = (side.index_select(1, path.to(side.device)).transpose(1, 2) for side in by_token)
             branch = torch.nn.functional.scaled_dot_product_attention(
-                query[:, :, own], *seen, mask, scale=scaling, enable_gqa=True
+                query[:, :, own], keys, values, mask, scale=scaling, enable_gqa=True
             )
             mixed.append(branch.transpose(1, 2))
         return torch.cat(mixed, dim=1)

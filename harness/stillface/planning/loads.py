@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from stillface.judges.claude import Claude
 from stillface.judges.claude.spending import price
+from stillface.models.budgets import sampling_rows
 from stillface.models.handles import Model
 from stillface.planning.machines import memory_of, rates_for
 from stillface.planning.shapes import VALUE_BYTES, Shape, weight_bytes
 
 # The interpreter, the libraries and one pass's activations.
 RUNTIME_BYTES = 2e9
-# The sampler's own limits, which cannot be imported without torch.
-SAMPLER_ROWS, HOST_BUDGET, GPU_SHARE = 128, 2 << 30, 0.75
-# Values that a backward pass keeps for each token and block, in widths. The 27B model took 76 GB at 640.
-KEPT_WIDTHS = 52
+# Values that a backward pass keeps for each token and block, in widths. The 27B model took 68 GB at 640.
+KEPT_WIDTHS = {"cuda": 28, "cpu": 52, "mps": 52}
 # The offline judge on two cores.
 OFFLINE_TOKENS_PER_SECOND = 15_000
 # Assumed, never measured: a call's wait and its speed of writing, and the hour that a batch usually takes.
@@ -54,23 +53,29 @@ def sampling(model: Model, rows: int, *, prompt: float, reply: float) -> Load:
     shape, rates = Shape.of(model), rates_for(model.device)
     row_bytes = (prompt + reply) * shape.cache * VALUE_BYTES[model.settings.dtype] + 4 * shape.state
     row_bytes += 16 * shape.head / shape.width
-    budget: float = HOST_BUDGET
-    if model.device == "cuda":
-        budget = GPU_SHARE * (memory_of("cuda") - weight_bytes(model) - RUNTIME_BYTES)
-    batch = max(1, min(SAMPLER_ROWS, rows, int(budget / row_bytes)))
-    launches = math.ceil(rows / batch) * reply * shape.depth * rates.launch_seconds
+    free = memory_of("cuda") - weight_bytes(model) if model.device == "cuda" else None
+    batch = sampling_rows(rows, row_bytes=row_bytes, free_on_gpu=free)
+    # Each step reads the weights, and reads and writes each row's cache.
+    traffic = math.ceil(rows / batch) * reply * (weight_bytes(model) + 2 * batch * row_bytes)
     arithmetic = rows * reply * (shape.active + shape.head) / rates.sampling
-    return _on(model, max(launches, arithmetic), batch * row_bytes)
+    return _on(model, max(traffic / rates.bandwidth, arithmetic), batch * row_bytes)
 
 
 def backward(model: Model, tokens: float, *, at_once: float, checkpointing: bool = False) -> Load:
     """Forward and backward passes over `tokens`, `at_once` of them at a time."""
     shape = Shape.of(model)
-    kept = KEPT_WIDTHS + shape.depth if checkpointing else KEPT_WIDTHS * shape.depth
-    # The logits, their softmax and its gradient are float32.
-    token_bytes = kept * shape.width * VALUE_BYTES[model.settings.dtype] + 12 * shape.head / shape.width
+    widths = KEPT_WIDTHS[model.device]
     seconds = tokens * (shape.active + shape.head) / rates_for(model.device).training
-    return _on(model, seconds, at_once * token_bytes)
+
+    def keeping(kept: float) -> Load:
+        # The logits, their softmax and its gradient are float32.
+        token_bytes = kept * shape.width * VALUE_BYTES[model.settings.dtype] + 12 * shape.head / shape.width
+        return _on(model, seconds, at_once * token_bytes)
+
+    whole = keeping(widths * shape.depth)
+    # A GPU recomputes only if it must.
+    recomputes = whole.memory > memory_of("cuda") if model.device == "cuda" else checkpointing
+    return keeping(widths + shape.depth) if recomputes else whole
 
 
 def decoding(model: Model, states: float) -> Load:
@@ -79,12 +84,14 @@ def decoding(model: Model, states: float) -> Load:
 
 
 def fitting_lens(model: Model, prompts: int, *, tokens: float) -> Load:
-    """A backward pass for each row of the Jacobian. With no weight gradients, one costs a forward pass."""
+    """Each row of the Jacobian costs about three quarters of a forward pass."""
     shape = Shape.of(model)
     # The running sum, one prompt's matrices, and the new sum.
     matrices = 3 * 4 * shape.depth * shape.width**2
     return _on(
-        model, prompts * shape.width * tokens * shape.active / rates_for(model.device).reading, matrices
+        model,
+        0.75 * prompts * shape.width * tokens * shape.active / rates_for(model.device).reading,
+        matrices,
     )
 
 

@@ -19,18 +19,18 @@ class Rates:
     reading: float
     sampling: float
     training: float
-    # Launching one block for one step of sampling, whatever the batch.
-    launch_seconds: float
+    # Bytes a second through memory, which bound a step of sampling.
+    bandwidth: float
     # How many times longer float32 takes.
     float32: float
 
 
-# SmolLM2-135M, with 106M parameters in its blocks. Capture went through 26 of the 30.
-CPU = Rates("two CPU cores", 2800 * 106e6 * 26 / 30, 620 * 135e6, 560 * 135e6, 0, float32=1.5)
-# Qwen3.5-27B's shape, with 24.4B in its blocks. Capture went through 54 of the 64. A step of sampling took
-# 170 ms at any batch size, so its arithmetic is taken to be as fast as capture's. float32 was not measured.
-_H100_READING = 104e3 / 12.6 * 24.4e9 * 54 / 64
-GPU = Rates("one H100", _H100_READING, _H100_READING, 640 / 1.15 * 25.6e9, 0.17 / 64, float32=8)
+# SmolLM2-135M, with 106M parameters in its blocks. Capture went through 25 of the 30.
+CPU = Rates("two CPU cores", 2950 * 106e6 * 25 / 30, 1100 * 135e6, 560 * 135e6, 15e9, float32=1.5)
+# Qwen3.5-27B's shape, with 24.4B in its blocks. Capture went through 54 of the 64. Memory bounds its
+# sampling, whose arithmetic is taken to be as fast as capture's. float32 was not measured.
+_H100_READING = 104e3 / 7.8 * 24.4e9 * 54 / 64
+GPU = Rates("one H100", _H100_READING, _H100_READING, 640 / 0.17 * 25.6e9, 2.4e12, float32=8)
 
 
 def rates_for(device: str) -> Rates:

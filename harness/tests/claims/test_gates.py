@@ -45,8 +45,8 @@ def attention_to_later_tokens(patch):
 
     from stillface.models.attention import grouped_attention
 
-    def unmasked(module, query, key, value, _mask, **options):
-        return grouped_attention(module, query, key, value, None, **options)
+    def unmasked(_module, query, key, value, _mask, **options):
+        return grouped_attention(query, key, value, None, **options), None
 
     patch.setitem(AttentionInterface._global_mapping, "sdpa", unmasked)
     patch.setattr("transformers.models.gemma2.modeling_gemma2.eager_attention_forward", unmasked)

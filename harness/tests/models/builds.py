@@ -10,7 +10,7 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from stillface.models import kernels, random
+from stillface.models import compiling, random
 from stillface.models.checkpoints import find_checkpoint
 from stillface.models.handles import Model
 from stillface.models.stages import fine_tune
@@ -22,7 +22,7 @@ DEVICE = os.environ.get("STILLFACE_TEST_DEVICE", "cpu")
 # Rounding in float32, as a share of the largest value. The GPU's recurrent kernels multiply in TF32.
 ROUNDING = 5e-5 if DEVICE == "cpu" else 5e-3
 # On a GPU even these small models take the compiled path, since that is the one to be tested.
-kernels.MIN_WIDTH = 0
+compiling.MIN_WIDTH = 0
 RANDOM = ["llama", "qwen2", "qwen3", "qwen3_5", "gemma2", "gemma3", "mistral", "qwen3_moe"]
 SAVED = ["qwen3_5_wrapped", "gemma3_wrapped", "gpt2"]
 TEXTS = [

@@ -20,7 +20,17 @@ from models.builds import (
 )
 from peft import LoraConfig, get_peft_model
 
-from stillface.models import adapters, attention, batches, caches, checks, plain_sampling, sampling, trees
+from stillface.models import (
+    adapters,
+    attention,
+    batches,
+    budgets,
+    caches,
+    checks,
+    plain_sampling,
+    sampling,
+    trees,
+)
 from stillface.models.capture import Span, capture, capture_plainly
 from stillface.models.drawing import draw
 from stillface.models.gradients import Gradients
@@ -116,7 +126,7 @@ def test_greedy_replies_and_log_probabilities_equal_generates(model, network, ex
         monkeypatch.setattr(module, "draw", recorded)
     # With two rows, a finished one is refilled while the other goes on, and a long reply's leftovers remain.
     for rows in (2, 5):
-        monkeypatch.setattr(sampling, "MAX_ROWS", rows)
+        monkeypatch.setattr(budgets, "MAX_ROWS", rows)
         drawn.clear()
         replies = Sampler(network, decoding(), stop_ids=stop_ids).sample(
             [Request(prompts[row], 0) for row in order]
@@ -167,7 +177,7 @@ def test_training_has_the_loss_and_gradients_of_plain_peft(model, network, round
         trained = [parameter for parameter in adapted.parameters() if parameter.requires_grad]
         # On a GPU the batch replays the graph of one with more tokens, after that of another shape.
         others = [examples[:1], [Example(e.prompt[1:], [*e.reply, 7]) for e in examples]]
-        for economies in (0, 1, 2):
+        for economies in range(4):
             gradients = Gradients(
                 network, [examples, *others], trained, checkpointing=False, economies=economies
             )

@@ -7,7 +7,7 @@ import pytest
 import torch
 from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap, tune
 
-from stillface.models import batches, sampling, tuning
+from stillface.models import batches, budgets, sampling, tuning
 from stillface.models.stages import capture_texts, sample_replies
 from stillface.store import Observer, Result, Store, staged
 
@@ -67,7 +67,7 @@ def failing(error, *, above):
 @pytest.mark.parametrize("kind", STAGES)
 def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, monkeypatch, kind, family):
     monkeypatch.setitem(batches.TOKENS_PER_PASS, DEVICE, 16)
-    monkeypatch.setattr(sampling, "MAX_ROWS", 2)
+    monkeypatch.setattr(budgets, "MAX_ROWS", 2)
     monkeypatch.setattr(tuning, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setitem(sampling.CHECKPOINT_SECONDS, DEVICE, 0)
     model = tiny(family, dtype="bfloat16")
@@ -77,7 +77,7 @@ def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, mon
         Store(tmp_path / "killed", observer=Killer()).get(stage)
     if kind == "sampling":
         # More memory is free now, and the stored plan still holds.
-        monkeypatch.setattr(sampling, "MAX_ROWS", 128)
+        monkeypatch.setattr(budgets, "MAX_ROWS", 128)
     with before_each_pass(model, resumed_run.passes.append) if kind == "capture" else nullcontext():
         resumed = Store(tmp_path / "killed", observer=resumed_run).get(stage)
     # A hook would turn graphs off. Capture is counted by one, as its stored batches still count as progress.

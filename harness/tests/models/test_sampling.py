@@ -7,7 +7,7 @@ import pytest
 import torch
 from models.builds import DEVICE, TEXTS, decoding, find
 
-from stillface.models import drawing, sampling
+from stillface.models import budgets, drawing
 from stillface.models.drawing import draw
 from stillface.models.stages import sample_replies
 
@@ -74,7 +74,7 @@ def test_a_reply_depends_on_its_prompt_sample_and_seed_and_not_on_its_batch(tiny
     together = sample(model, store, TEXTS, **settings).table
     assert together["reply"].is_unique
     assert not set(sample(model, store, TEXTS, seed=1, **settings).table["reply"]) & set(together["reply"])
-    monkeypatch.setattr(sampling, "MAX_ROWS", 1)
+    monkeypatch.setattr(budgets, "MAX_ROWS", 1)
     alone = sample(model, store, [TEXTS[2]], **settings).table
     assert alone["reply"].tolist() == together["reply"][4:6].tolist()
 

@@ -1,0 +1,20 @@
+"""How many rows the sampler takes at once. `stillface plan` asks too, so this imports no torch."""
+
+# More rows than this are no faster.
+MAX_ROWS = 256
+# Off the GPU the budget is fixed, so that the plan, and so the numbers, do not depend on the machine.
+HOST_BUDGET = 2 << 30
+# Left free on a GPU, for activations.
+GPU_RESERVE = 1 << 30
+# Prompts that are read in one pass. They wait beside the pool, and on a GPU that room is scarce.
+PROMPTS_PER_READ = {"cpu": 16, "mps": 16, "cuda": 8}
+
+
+def sampling_rows(requests: int, *, row_bytes: float, free_on_gpu: float | None) -> int:
+    rows = int(HOST_BUDGET // row_bytes)
+    if free_on_gpu is not None:
+        rows = int((free_on_gpu - GPU_RESERVE) // row_bytes)
+        rows = max(rows - PROMPTS_PER_READ["cuda"], rows // 2)
+        # Rounded, so that a little more or less free memory gives the same plan.
+        rows -= rows % 4 if rows > 4 else 0
+    return max(1, min(rows, MAX_ROWS, requests))

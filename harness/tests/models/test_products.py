@@ -1,0 +1,23 @@
+import pytest
+import torch
+from models.builds import TEXTS, find
+
+from stillface.models import kernels, loading, products
+
+
+@torch.no_grad()
+def test_laid_out_weights_give_the_plain_products_and_follow_an_edit(store):
+    model = find("random:qwen2", store, dtype="bfloat16", device="cpu")
+    with model.open() as network:
+        if not list(products.laid_out_forwards(network.model)):
+            pytest.skip("this CPU has no bfloat16 kernels")
+        ids, results = network.padded([model.chat.prompt(TEXTS[2])]), []
+        for _ in range(2):
+            plain = network.logits(network.forward(ids))
+            with kernels.fused(network):
+                assert "forward" in vars(network.head)
+                torch.testing.assert_close(network.logits(network.forward(ids)), plain)
+            results.append(plain)
+            network.blocks[0].mlp.down_proj.weight.neg_()
+    loading.evict()
+    assert not torch.allclose(*results, atol=0.1)
