@@ -4,7 +4,7 @@
 
 The token caps, layers and training settings are the study's own. There are fewer prompts and training
 steps, and one arm stands for the three of its shape. Random weights never end a turn, so every reply reaches
-the cap. They write no usable text either, so the corpus and the vocabulary are filled in at full length.
+the cap. They write no usable text either, so the corpus and the vocabulary are filled in.
 `--rehearse` uses tiny models and caps, to try the script on a CPU.
 """
 
@@ -30,7 +30,7 @@ from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression
 
 # About as many rows as the sampler fits beside the 27B weights, so that one batch is a full one.
-PROMPTS = 84
+PROMPTS = 108
 TRAINING_EXAMPLES = 3
 FIRST_SAMPLED_TURN = 7
 CUT_DOWN = [
@@ -65,7 +65,7 @@ class Meter(Observer):
             **{
                 key: value
                 for key, value in self.store.facts(stage).items()
-                if key in ("tokens", "batches_halved")
+                if key in ("tokens", "batches_halved", "recomputed")
             },
             "largest_batch": max(self.store.facts(stage).get("batch_sizes", [0])),
         }
@@ -98,7 +98,8 @@ def suppression_stages(lab):
     design = Suppression(lab)
     design.prompts = design.prompts.head(PROMPTS)
     longest = design.prompts["prompt"].sort_values(key=lambda texts: texts.str.len())[-TRAINING_EXAMPLES:]
-    reply = " tea" * lab.study.sampling.max_new_tokens
+    cap = lab.study.sampling.max_new_tokens
+    reply = [" tea" * (cap * part // TRAINING_EXAMPLES) for part in range(1, TRAINING_EXAMPLES + 1)]
     corpus = pd.DataFrame({"prompt": longest, "rewrite": reply, "complete": True, "usable": True})
     design.corpus = given_table("corpus", table=corpus)
     yield from (design.hook_check, design.suffix_check, design.base_readings, design.batching_check)

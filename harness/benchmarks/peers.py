@@ -53,7 +53,9 @@ def nnsight(folder, layer, *, tuned=False):
     """Tuned, it sorts the texts, takes batches that stay in the cache, and stops after the block."""
     from nnsight import TransformersModel
 
-    model = TransformersModel(str(folder), task="text-generation", dispatch=True, dtype=torch.bfloat16, device_map="cpu")
+    model = TransformersModel(
+        str(folder), task="text-generation", dispatch=True, dtype=torch.bfloat16, device_map="cpu"
+    )
 
     def read(batch):
         with torch.no_grad(), model.trace(batch) as tracer:

@@ -18,7 +18,7 @@ from stillface.express01 import archive, readouts
 from stillface.express01.design import Express01
 from stillface.instruments import jacobian
 from stillface.lab import Lab
-from stillface.models import adapters, random, sampling
+from stillface.models import adapters, budgets, random, sampling
 from stillface.models.capture import Span, capture
 from stillface.models.gradients import Gradients
 from stillface.models.sampling import Sampler
@@ -110,6 +110,15 @@ def test_training(race, network, lab, sized):
             race.peer(name, lambda: train(batches), warm_up=lambda: train(batches[:1]), amount=PEER_STEPS)
 
 
+def test_training_at_the_cap(network, lab, sized):
+    """The longest reply leaves no room to keep every block's activations."""
+    texts = random_texts(network, [128 + sized(length) for length in (1024, 512) * 4])
+    settings = lab.study.training.model_copy(update={"epochs": 1})
+    times, result = step_times(network, [Example(ids[:128], ids[128:]) for ids in texts], settings)
+    print(f"\n27B: steps of 640 and 1,152 tokens took {np.diff(times).round(2)} s")
+    assert "batches_halved" not in result.facts
+
+
 def test_gradients_equal_plain_pefts(network, lab):
     """To within what bfloat16 does to plain PEFT itself, when a row is given twice in place of once."""
     (ids,) = random_texts(network, [150])
@@ -147,7 +156,7 @@ def test_logits_equal_generates_and_no_reply_depends_on_its_neighbours(network, 
         return draw_to_length(logits, decoding, streams)
 
     monkeypatch.setattr(sampling, "draw", recorded)
-    monkeypatch.setattr(sampling, "MAX_ROWS", 8)
+    monkeypatch.setattr(budgets, "MAX_ROWS", 8)
     requests[0] = RequestOfLength(prompts[0], 0, 12)
     replies = Sampler(network, decoding, stop_ids={STOP}).sample(requests)
     ours = torch.stack(seen[:12])
@@ -172,7 +181,7 @@ def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig):
     decoding = lab.study.sampling.model_copy(update={"max_new_tokens": sized(1024)})
     monkeypatch.setattr(sampling, "draw", draw_to_length)
     if pytestconfig.getoption("blocks"):
-        monkeypatch.setattr(sampling, "MAX_ROWS", 112)
+        monkeypatch.setattr(budgets, "MAX_ROWS", 112)
 
     def sample(lengths):
         requests = [
