@@ -13,6 +13,12 @@ def no_real_key(monkeypatch):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def not_a_worker(monkeypatch):
+    """A session that a test starts must not take itself for the xdist worker that runs the test."""
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     """The authors' released files, which are not part of this project."""

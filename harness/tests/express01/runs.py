@@ -54,7 +54,10 @@ def tiny_run(tmp_path_factory):
 
 @cache
 def _claim_tests():
-    return runpy.run_path(str(suite.locate() / CLAIMS))
+    # This session has no plugin, so it would refuse the suite's markers.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pytest.mark, "_config", None)
+        return runpy.run_path(str(suite.locate() / CLAIMS))
 
 
 def record_of(claim_name, **fixtures):

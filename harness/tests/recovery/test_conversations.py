@@ -8,10 +8,8 @@ from stillface.lab import Lab
 from stillface.store import Store
 from stillface.study.loading import load_study
 
-READ_AGAIN = pytest.mark.xfail(strict=True, reason="earlier turns are read again, and round differently")
 
-
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=READ_AGAIN)])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_resumed_archive_has_the_replies_of_an_unbroken_one(store, tmp_path, dtype):
     overrides = ["model.id=random:llama", f"model.dtype={dtype}", "model.device=cpu"]
     lab = Lab(load_study("tiny", overrides=overrides), store)
