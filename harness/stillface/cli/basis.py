@@ -12,14 +12,14 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 from typer import Option
 
-from stillface.cli.options import DEFAULT_STORE, Overrides, StoreFolder, StudyName, at_home, open_store
+from stillface.cli.options import Overrides, StoreFolder, StudyName, at_home, open_store
 from stillface.errors import InputError
 from stillface.instruments.checks import check_lengths
 from stillface.instruments.extraction import extract_basis, extract_calibrated
 from stillface.instruments.survey import survey_bases, with_held_out
 from stillface.models.handles import Model
 from stillface.models.stages import capture_texts
-from stillface.store import Result
+from stillface.store import DEFAULT_STORE, Result
 from stillface.study.loading import load_study
 from stillface.study.stimuli import NEUTRAL, read_narratives
 

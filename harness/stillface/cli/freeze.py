@@ -7,22 +7,20 @@ from typing import Annotated
 from typer import Option
 
 from stillface import suite
-from stillface.cli.options import DEFAULT_STORE, Overrides, StudyName, at_home
+from stillface.cli.options import ModelName, Overrides, Sham, StudyName, Treated, at_home
 from stillface.errors import InputError
 from stillface.seal import freezing
 from stillface.seal.document import data_statement
 from stillface.seal.status import status_of
+from stillface.store import DEFAULT_STORE
 from stillface.study.loading import load_study
 
 
 def freeze(
     study: StudyName = None,
-    model: Annotated[str | None, Option(metavar="ID|DIR", help="Another base model.")] = None,
-    treated: Annotated[
-        list[str] | None,
-        Option(metavar="ID|DIR", help="Your own adapter or checkpoint; repeat it for seeds."),
-    ] = None,
-    sham: Annotated[str | None, Option(metavar="ID|DIR", help="Your own control fine-tune.")] = None,
+    model: ModelName = None,
+    treated: Treated = None,
+    sham: Sham = None,
     overrides: Overrides = None,
     amend: Annotated[
         str | None, Option(metavar="REASON", help="Amend the study's seal. The earlier seal is kept.")

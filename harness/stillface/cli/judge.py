@@ -7,10 +7,11 @@ from typing import Annotated
 import pandas as pd
 from typer import Argument, Option
 
-from stillface.cli.options import DEFAULT_STORE, Overrides, StoreFolder, StudyName, at_home, open_store
+from stillface.cli.options import Overrides, StoreFolder, StudyName, at_home, open_store
 from stillface.judges.interface import SCALES
 from stillface.judges.stages import judge_table
 from stillface.lab import Lab
+from stillface.store import DEFAULT_STORE
 from stillface.study.files import as_text, label, read_table
 from stillface.study.loading import load_study
 from stillface.study.outputs import check_writable, set_aside, write_table

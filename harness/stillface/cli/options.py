@@ -19,11 +19,16 @@ def at_home(path: Path | None) -> Path | None:
 StudyName = Annotated[
     str | None, Option("--study", metavar="NAME|FILE", help="The study to take settings from.")
 ]
+ModelName = Annotated[str | None, Option("--model", metavar="ID|DIR", help="Another base model.")]
+Treated = Annotated[
+    list[str] | None,
+    Option("--treated", metavar="ID|DIR", help="Your own adapter or checkpoint; repeat it for seeds."),
+]
+Sham = Annotated[str | None, Option("--sham", metavar="ID|DIR", help="Your own control fine-tune.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any field of the study.")]
 StoreFolder = Annotated[
     Path, Option("--store", metavar="DIR", callback=at_home, help="Where stage results are kept.")
 ]
-DEFAULT_STORE = Path(".stillface")
 
 
 def open_store(folder: Path) -> Store:

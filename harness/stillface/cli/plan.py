@@ -1,31 +1,27 @@
 """`stillface plan`."""
 
 from collections.abc import Iterator
-from typing import Annotated
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from typer import Option
 
-from stillface.cli.options import DEFAULT_STORE, Overrides, StoreFolder, StudyName, open_store
+from stillface.cli.options import ModelName, Overrides, Sham, StoreFolder, StudyName, Treated, open_store
 from stillface.errors import InputError
 from stillface.lab import Lab
 from stillface.planning.designs import EXPERIMENTS, lay_out
 from stillface.planning.loads import Load
 from stillface.planning.machines import memory_of, rates_for
 from stillface.planning.plans import Plan
+from stillface.store import DEFAULT_STORE
 from stillface.study.loading import load_study
 
 
 def plan(
     study: StudyName = None,
-    model: Annotated[str | None, Option(metavar="ID|DIR", help="Another base model.")] = None,
-    treated: Annotated[
-        list[str] | None,
-        Option(metavar="ID|DIR", help="Your own adapter or checkpoint; repeat it for seeds."),
-    ] = None,
-    sham: Annotated[str | None, Option(metavar="ID|DIR", help="Your own control fine-tune.")] = None,
+    model: ModelName = None,
+    treated: Treated = None,
+    sham: Sham = None,
     overrides: Overrides = None,
     store: StoreFolder = DEFAULT_STORE,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from stillface.cli.options import DEFAULT_STORE, StoreFolder, at_home, open_store
+from stillface.cli.options import StoreFolder, at_home, open_store
 from stillface.errors import InputError
 from stillface.express01.conversations import ConversationFile, TooLong
 from stillface.express01.design import Express01
@@ -13,6 +13,7 @@ from stillface.express01.screen import PREDICTORS
 from stillface.express01.screen import screen as predict_codes
 from stillface.lab import Lab
 from stillface.reports.runs import ArchivedRun
+from stillface.store import DEFAULT_STORE
 from stillface.study.outputs import check_writable, set_aside, write_table
 
 

@@ -5,13 +5,12 @@ Load it with `addopts = -p stillface.plugin`. An entry point would push these op
 
 import pytest
 
-from stillface.plugin.recording import CLAIM, Recorder
+from stillface.plugin.recording import CLAIM, RECORDER, Recorder
 from stillface.plugin.reporting import Reporter
 from stillface.plugin.run import Run
 from stillface.statistics.verdicts import Claim
 
 pytest_plugins = ["stillface.plugin.signals", "stillface.plugin.workers"]
-RECORDER = pytest.StashKey[Recorder]()
 MARKERS = (
     "prereg: a preregistered gate, claim or control",
     "gate: a check of the instrument; its failure stops the run",

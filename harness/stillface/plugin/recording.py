@@ -26,6 +26,7 @@ from stillface.reports.known_misses import known_misses
 from stillface.reports.ledger import Entry, is_failed_gate
 from stillface.reports.lines import verdict_line
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
+from stillface.store import DEFAULT_STORE
 from stillface.study.loading import load_study
 
 CLAIM = pytest.StashKey[Claim]()
@@ -41,7 +42,7 @@ class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.root = suite.locate(config.rootpath)
-        self.reports = self.folder("reports", default="reports")
+        self.reports = self._folder("reports", default="reports")
         self.items: list[pytest.Item] = []
         # Whether a failed gate or bad input ends the session.
         self.stops = True
@@ -58,6 +59,10 @@ class Recorder:
         live = stream.isatty() and not self._in_worker and config.get_verbosity() <= 0
         self._progress = ProgressDisplay(stream, live=live)
 
+    @property
+    def store_folder(self) -> Path:
+        return self._folder("store", default=DEFAULT_STORE)
+
     @cached_property
     def lab(self) -> Lab:
         option = self.config.getoption
@@ -71,7 +76,7 @@ class Recorder:
             overrides=option("set"),
             root=self.root,
         )
-        return Lab(study, WatchedStore(self.folder("store", default=".stillface"), observer=self._progress))
+        return Lab(study, WatchedStore(self.store_folder, observer=self._progress))
 
     def open(self) -> Run:
         """The study, with everything checked that can be before a model loads."""
@@ -109,7 +114,7 @@ class Recorder:
             raise InputError(f"--release replays what the authors measured, so it takes no --{given[0]}")
         if not option("release"):
             raise InputError("--release was given an empty value")
-        return open_release(self.folder("release", default=""), root=self.root, overrides=option("set"))
+        return open_release(self._folder("release", default=""), root=self.root, overrides=option("set"))
 
     def _describe(self, about: dict[str, Any]) -> None:
         """With what `stillface verify` needs to tell a removed claim from one that was never selected."""
@@ -238,10 +243,13 @@ class Recorder:
         text = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
         return provenance.without_home(text, self.root)
 
-    def folder(self, option: str, *, default: str) -> Path:
+    def _folder(self, option: str, *, default: Path | str) -> Path:
         if given := self.config.getoption(option):
             return self.config.invocation_params.dir / Path(given).expanduser()
         return self.config.rootpath / default
+
+
+RECORDER = pytest.StashKey[Recorder]()
 
 
 def _outcome(item: pytest.Item, when: str, error: BaseException | None) -> dict[str, Any] | None:

@@ -173,7 +173,7 @@ class Reporter:
         # Imported here, so that `--help` and collection do not pay for it.
         from stillface.reports.readable import complete_run
 
-        store = self.recorder.folder("store", default=".stillface")
+        store = self.recorder.store_folder
         # A run that needed no store does not start one.
         cache = store / "readable" if store.is_dir() else None
         # A claim's source is given from pytest's root.

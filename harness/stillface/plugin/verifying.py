@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 
 from stillface.errors import InputError
-from stillface.plugin import RECORDER
 from stillface.plugin.items import id_of, kind_of, labels_of
+from stillface.plugin.recording import RECORDER
 from stillface.replay.archived import ArchivedSource
 from stillface.replay.audit import Audit, Recomputed
 from stillface.replay.copies import check_copies

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -13,7 +12,7 @@ from stillface.lab import Lab
 from stillface.plugin import hosts
 from stillface.plugin.items import kind_of
 from stillface.plugin.lookahead import Lookahead
-from stillface.plugin.recording import STOPPED, Recorder
+from stillface.plugin.recording import RECORDER, STOPPED, Recorder
 from stillface.reports.ledger import Ledger, Record
 from stillface.store import Store
 
@@ -59,7 +58,7 @@ class Worker:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if kind_of(item) and not self.lookahead:
             self._check_sharing()
-            recorder = _recorder(self.config)
+            recorder = self.config.stash[RECORDER]
             if type(recorder.lab) is Lab:  # A replay computes nothing.
                 self.lookahead = Lookahead(recorder.lab, recorder.items)
                 recorder.lab.store.meanwhile = self.lookahead.work
@@ -101,6 +100,10 @@ class Controller:
         self.seconds: dict[str, float] = {}
 
     @property
+    def recorder(self) -> Recorder:
+        return self.config.stash[RECORDER]
+
+    @property
     def ledger(self) -> Ledger:
         reporter: Any = self.config.pluginmanager.get_plugin("stillface-reporter")
         return reporter.ledger
@@ -123,7 +126,7 @@ class Controller:
         held = ExitStack()
         self.config.add_cleanup(held.close)
         try:
-            held.enter_context(Store(self._store).lock(self.lock))
+            held.enter_context(Store(self.recorder.store_folder).lock(self.lock))
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -143,7 +146,7 @@ class Controller:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         try:
-            if (crowding := next(self._crowding(), None)) and self._study().model.device != "cpu":
+            if (crowding := next(self._crowding(), None)) and self.recorder.lab.study.model.device != "cpu":
                 raise InputError(crowding)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
@@ -160,19 +163,12 @@ class Controller:
             elif kind == "about":
                 self._compare(value)
 
-    @property
-    def _store(self) -> Path:
-        return _recorder(self.config).folder("store", default=".stillface")
-
-    def _study(self) -> Any:
-        return _recorder(self.config).lab.study
-
     def _orders(self, place: int) -> dict[str, Any]:
         _, gpus = pool = self.pools[place]
         neighbours = [other for other in sorted(self.pools) if self.pools[other] == pool]
         share = hosts.share_of(gpus, worker=neighbours.index(place), workers=len(neighbours))
         environment = {hosts.VISIBLE: ",".join(share)} if gpus else {}
-        return {"environment": environment, "store": str(self._store), "lock": self.lock}
+        return {"environment": environment, "store": str(self.recorder.store_folder), "lock": self.lock}
 
     def _crowding(self) -> Iterator[str]:
         """Batches are sized from free memory, so two workers on one card would run each other out of it."""
@@ -206,9 +202,3 @@ class Controller:
             elif name != stages[key]["name"] and (entry != key or record["facts"]):
                 # The same work under a second name, by which a replay may look for its facts.
                 stages[f"{key} {name}"] = {**record, "seconds": 0.0, "cached": True}
-
-
-def _recorder(config: pytest.Config) -> Recorder:
-    recorder = config.pluginmanager.get_plugin("stillface-recorder")
-    assert isinstance(recorder, Recorder)
-    return recorder

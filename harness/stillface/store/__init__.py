@@ -2,6 +2,6 @@
 
 from stillface.store.results import Result
 from stillface.store.stages import Stage, digest, staged
-from stillface.store.store import Observer, Store, Work
+from stillface.store.store import DEFAULT_STORE, Observer, Store, Work
 
-__all__ = ["Observer", "Result", "Stage", "Store", "Work", "digest", "staged"]
+__all__ = ["DEFAULT_STORE", "Observer", "Result", "Stage", "Store", "Work", "digest", "staged"]

@@ -23,6 +23,8 @@ POLL_SECONDS = 0.1
 PARTIAL = ".partial"
 NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
+DEFAULT_STORE = Path(".stillface")
+
 
 class Observer:
     """Told what the store is doing. This one ignores it."""
@@ -38,7 +40,7 @@ class Observer:
 
 
 class Store:
-    def __init__(self, folder: Path | str = ".stillface", *, observer: Observer | None = None) -> None:
+    def __init__(self, folder: Path | str = DEFAULT_STORE, *, observer: Observer | None = None) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self.observer = observer or Observer()
         # What this process computed, by key.
