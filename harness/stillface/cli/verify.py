@@ -8,7 +8,10 @@ from typer import Argument, Exit, Option
 from stillface import suite
 from stillface.cli.options import at_home
 from stillface.errors import InputError
+from stillface.replay.files import listed_files
+from stillface.reports.records import count_verdicts
 from stillface.reports.runs import ArchivedRun
+from stillface.store.results import file_hash
 
 LIMITS = """\
 The report follows from its tables. That does not prove that the tables, the stages' facts and the settings
@@ -34,9 +37,6 @@ def verify(
     """Check a run's hashes and recompute its verdicts from its tables. It needs no model."""
     # pytest is slow to import, and the other commands do without it.
     from stillface.plugin.verifying import verify_run
-    from stillface.replay.files import listed_files
-    from stillface.replay.stated import count_verdicts
-    from stillface.store.results import file_hash
 
     archived = ArchivedRun(run.absolute())
     root = folder.resolve() if folder else suite.locate(Path.cwd())
@@ -54,7 +54,8 @@ def verify(
         print(f"NOT VERIFIED: {run}; problems: {len(problems)}")
         raise Exit(1)
     print(LIMITS)
-    print(f"VERIFIED: {run}; {count_verdicts(report)}; {len(listed_files(report))} files listed")
+    verdicts = count_verdicts(report["claims"]) or "no verdicts"
+    print(f"VERIFIED: {run}; {verdicts}; {len(listed_files(report))} files listed")
 
 
 def _printable(text: str) -> str:

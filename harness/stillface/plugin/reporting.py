@@ -14,8 +14,9 @@ from stillface import provenance
 from stillface.errors import InputError
 from stillface.plugin.recording import STOPPED, Recorder
 from stillface.reports.archive import write_run
-from stillface.reports.ledger import Entry, Ledger, is_failed_gate
+from stillface.reports.ledger import Entry, Ledger
 from stillface.reports.lines import verdict_line
+from stillface.reports.records import is_failed_gate
 from stillface.reports.summary import summary_lines
 from stillface.seal.status import preregistration
 

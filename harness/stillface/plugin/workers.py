@@ -14,6 +14,7 @@ from stillface.plugin.items import kind_of
 from stillface.plugin.lookahead import Lookahead
 from stillface.plugin.recording import RECORDER, STOPPED, Recorder
 from stillface.reports.ledger import Ledger, Record
+from stillface.reports.page.wording import counted
 from stillface.store import Store
 
 ORDERS = "stillface"
@@ -176,7 +177,7 @@ class Controller:
         for host, gpus in pools:
             if 0 < len(gpus) < (workers := pools.count((host, gpus))):
                 yield (
-                    f"{host} has {workers} workers and {len(gpus)} visible GPU{'s' * (len(gpus) > 1)}; start"
+                    f"{host} has {workers} workers and {counted(len(gpus), 'visible GPU')}; start"
                     " at most one worker for each (-n auto does), or set model.device=cpu"
                 )
 

@@ -1,11 +1,10 @@
 """A report held against what the suite recomputes from the run's own tables."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -14,6 +13,7 @@ from stillface.replay.archived import ArchivedSource
 from stillface.replay.differences import ABSENT, Difference, differences, table_differences
 from stillface.replay.findings import Finding, note, problem
 from stillface.reports.ledger import NO_TEST, Ledger, Record
+from stillface.reports.records import file_of
 from stillface.seal.files import content, sha256
 from stillface.statistics.verdicts import Verdict
 
@@ -28,10 +28,6 @@ def code_hashes(root: Path, tests: Iterable[str]) -> dict[str, str]:
     fixtures = [file.relative_to(root).as_posix() for file in (root / "fixtures").glob("*.py")]
     names = sorted({*tests, *fixtures, "conftest.py"})
     return {name: sha256(content(root / name)) for name in names if (root / name).is_file()}
-
-
-def file_of(claim: Mapping[str, Any]) -> str:
-    return (claim["source"] or "").rpartition(":")[0]
 
 
 @dataclass

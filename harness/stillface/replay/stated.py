@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from stillface.replay.findings import Finding, note, problem
 from stillface.replay.lab import RecordedLab
 from stillface.reports import known_misses
-from stillface.reports.ledger import Ledger, is_failed_gate, is_miss
-from stillface.statistics.verdicts import Verdict
+from stillface.reports.ledger import Ledger
+from stillface.reports.records import is_failed_gate, is_miss
 
 # Those of a run that is not valid.
 INVALID_EXITS = range(2, 6)
@@ -122,8 +122,3 @@ def check_known_misses(report: Mapping[str, Any], lab: RecordedLab, root: Path) 
         yield note(
             "the run claims a bundled study's known misses, and its texts are not those of the suite here"
         )
-
-
-def count_verdicts(report: Mapping[str, Any]) -> str:
-    counts = Counter(claim["verdict"] for claim in report["claims"])
-    return ", ".join(f"{counts[name]} {name}" for name in Verdict if counts[name]) or "no verdicts"

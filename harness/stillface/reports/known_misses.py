@@ -13,7 +13,7 @@ from typing import Any
 
 from stillface import suite
 from stillface.errors import InputError
-from stillface.reports.ledger import is_miss
+from stillface.reports.records import is_miss
 from stillface.study.files import read_json
 
 FILE = Path("fixtures/known-misses.json")

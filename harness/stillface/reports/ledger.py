@@ -1,11 +1,11 @@
 """All that a run has reached, gathered from any number of workers, and the report that follows from it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from stillface.reports.lines import MISSES, verdict_line
+from stillface.reports.lines import verdict_line
+from stillface.reports.records import MISSES, is_failed_gate, is_miss
 from stillface.reports.seal import seal_notes, settled, unreached
 from stillface.statistics.verdicts import Verdict
 
@@ -16,15 +16,6 @@ Record = dict[str, Any]
 MANIPULATION_FAILED = "manipulation failed"
 # What a test would have added to the record of a gate that only its fixture reached.
 NO_TEST = {"primary": False, "presumes": [], "hypothesis": "", "source": None, "known_miss": False}
-
-
-def is_miss(claim: Mapping[str, Any]) -> bool:
-    return claim["verdict"] in MISSES
-
-
-def is_failed_gate(claim: Mapping[str, Any]) -> bool:
-    """A gate that had nothing to measure, as when no fine-tune could be made, has not failed."""
-    return claim["kind"] == "gate" and is_miss(claim) and claim["rule"] is not None
 
 
 @dataclass

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stillface.statistics.verdicts import Verdict
+from stillface.reports.records import is_miss
 
 ID_WIDTH = 42
-MISSES = (Verdict.REFUTED, Verdict.INCONCLUSIVE)
+# The rules that are about a sign, whose numbers are shown with one.
+SIGNED = ("> 0", "< 0")
 
 
 def number(value: float | str | None, *, signed: bool = False) -> str:
@@ -16,7 +17,7 @@ def number(value: float | str | None, *, signed: bool = False) -> str:
 
 
 def measured(claim: Mapping[str, Any]) -> str:
-    signed = claim["rule"] in ("> 0", "< 0")
+    signed = claim["rule"] in SIGNED
     text = number(claim["estimate"], signed=signed)
     if claim["interval"] and claim["estimate"] is not None:
         text += " [{}, {}]".format(*(number(end, signed=signed) for end in claim["interval"]))
@@ -28,8 +29,8 @@ def verdict_line(claim: Mapping[str, Any], *, aligned: bool = True) -> str:
     if claim["rule"]:
         columns += [f"{measured(claim):<30}", f"rule {claim['rule']:<9}"]
         if claim["published"] is not None:
-            columns.append(f"published {number(claim['published'], signed=claim['rule'] in ('> 0', '< 0'))}")
-    known = claim.get("known_miss") and claim["verdict"] in MISSES
+            columns.append(f"published {number(claim['published'], signed=claim['rule'] in SIGNED)}")
+    known = claim.get("known_miss") and is_miss(claim)
     remarks = [claim["reason"], *claim["notes"], "known miss" if known else None]
     if any(remarks):
         columns.append(f"({'; '.join(filter(None, remarks))})")

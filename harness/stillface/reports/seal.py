@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from stillface.reports.records import file_of
+
 # How many ids or differences a line of the summary names. The report has them all.
 NAMED = 3
 
@@ -27,7 +29,7 @@ def _fate(claim: Mapping[str, Any], prereg: Mapping[str, Any]) -> str | None:
     if not (sealed := prereg["sealed_claims"].get(claim["id"])):
         return "added"
     # A test that is made by code has its source in the code that makes it.
-    moved = sealed["file"] not in (None, _file(claim))
+    moved = sealed["file"] not in (None, file_of(claim))
     return "changed" if moved or sealed["kind"] != claim["kind"] else None
 
 
@@ -38,7 +40,7 @@ def settled(prereg: Mapping[str, Any], claims: Sequence[Mapping[str, Any]]) -> d
     fates = {claim["id"]: fate for claim in claims if (fate := _fate(claim, prereg))}
     # What the suite's files did not show, such as a test that was run from outside `experiments/`.
     foreign = [
-        f"The claim {claim['id']} ({_file(claim)}) ran, and is not one that was sealed."
+        f"The claim {claim['id']} ({file_of(claim)}) ran, and is not one that was sealed."
         for claim in claims
         if claim["id"] in fates
         and not {claim["id"], _test_name(claim["id"])} & set(prereg["claims"])
@@ -91,7 +93,3 @@ def _some(names: Sequence[str]) -> str:
 
 def _test_name(claim: str) -> str:
     return claim.partition("[")[0]
-
-
-def _file(claim: Mapping[str, Any]) -> str:
-    return (claim["source"] or "").rpartition(":")[0]

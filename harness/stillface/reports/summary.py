@@ -1,11 +1,11 @@
 """The lines that close a run in the terminal."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stillface.reports.ledger import MANIPULATION_FAILED, Ledger, Record, is_miss
+from stillface.reports.ledger import MANIPULATION_FAILED, Ledger, Record
 from stillface.reports.lines import number
+from stillface.reports.records import count_verdicts, is_miss
 from stillface.reports.seal import seal_lines
 from stillface.statistics.verdicts import Verdict
 
@@ -44,8 +44,7 @@ def summary_lines(ledger: Ledger, *, complete: bool) -> Iterator[str]:
     if marked := [claim for claim in claims if MANIPULATION_FAILED in claim["notes"]]:
         missed = [c["id"] for c in claims if is_miss(c) and any(c["id"] in m["presumes"] for m in marked)]
         yield f"{MANIPULATION_FAILED} (not supported: {', '.join(missed)}); claims so marked: {len(marked)}"
-    counts = Counter(claim["verdict"] for claim in claims)
-    parts = [", ".join(f"{counts[name]} {name}" for name in Verdict if counts[name]) or "no verdicts"]
+    parts = [count_verdicts(claims) or "no verdicts"]
     if known := sum(is_miss(claim) and claim["known_miss"] for claim in claims):
         parts.append(f"known misses for this study: {known}")
     if not complete:

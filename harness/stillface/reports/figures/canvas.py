@@ -12,7 +12,7 @@ import numpy as np
 from stillface.statistics.estimates import Estimate
 
 # Okabe and Ito's colours. Every series has a marker or a dash of its own as well.
-BLUE, SKY, VERMILION, GREEN, PURPLE = "#0072b2", "#56b4e9", "#d55e00", "#009e73", "#cc79a7"
+BLUE, SKY, VERMILION, GREEN = "#0072b2", "#56b4e9", "#d55e00", "#009e73"
 INK, GREY, FAINT, BAND = "#22262b", "#6b7078", "#c4c8cd", "#e9ebee"
 DIVERGING = "RdBu_r"
 Style = dict[str, Any]

@@ -1,15 +1,13 @@
 """Numbers and lists as the page writes them."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from stillface.reports import lines
-from stillface.statistics.verdicts import Verdict
+from stillface.reports.records import count_verdicts
 
 Record = Mapping[str, Any]
-SIGNED = ("> 0", "< 0")
 # Under this, a number is easier to read with an exponent.
 SMALLEST_FIXED = 1e-4
 
@@ -18,7 +16,7 @@ def number(value: float | str | None, *, rule: str | None = None) -> str:
     """As in the terminal, with a true minus sign. It has a plus sign too if the rule is about its sign."""
     if value is None or isinstance(value, str):
         return value or "–"
-    return lines.number(value, signed=rule in SIGNED).replace("-", "−")
+    return lines.number(value, signed=rule in lines.SIGNED).replace("-", "−")
 
 
 def interval(ends: Sequence[float | None] | None, *, rule: str | None = None) -> str:
@@ -28,7 +26,7 @@ def interval(ends: Sequence[float | None] | None, *, rule: str | None = None) ->
     largest = max(abs(end or 0) for end in ends)
     shown = [number(end, rule=rule) for end in ends]
     if None not in ends and SMALLEST_FIXED <= largest < 100:
-        form = f"{'+' * (rule in SIGNED)}.{2 - math.floor(math.log10(largest))}f"
+        form = f"{'+' * (rule in lines.SIGNED)}.{2 - math.floor(math.log10(largest))}f"
         shown = [format(end, form).replace("-", "−") for end in ends]
     return "[{},\N{NO-BREAK SPACE}{}]".format(*shown)
 
@@ -43,5 +41,4 @@ def counted(count: int, noun: str) -> str:
 
 
 def tally(claims: Iterable[Record]) -> str:
-    counts = Counter(claim["verdict"] for claim in claims)
-    return ", ".join(f"{counts[name]} {name.replace('_', ' ')}" for name in Verdict if counts[name])
+    return count_verdicts(claims).replace("_", " ")
