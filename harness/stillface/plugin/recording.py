@@ -19,13 +19,13 @@ from stillface.plugin.run import UNAPPLIED, GateFailed, Replay, Run, WatchedStor
 from stillface.preflight import check_study
 from stillface.progress import ProgressDisplay
 from stillface.replay.archived import ArchivedSource
-from stillface.replay.audit import code_hashes
 from stillface.replay.lab import RecordedLab
 from stillface.reports.archive import check_folder, plain
 from stillface.reports.known_misses import known_misses
 from stillface.reports.ledger import Entry
 from stillface.reports.lines import verdict_line
 from stillface.reports.records import file_of, is_failed_gate
+from stillface.seal.files import code_hashes
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
 from stillface.store import DEFAULT_STORE
 from stillface.study.loading import load_study

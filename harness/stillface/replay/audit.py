@@ -14,20 +14,13 @@ from stillface.replay.differences import ABSENT, Difference, differences, table_
 from stillface.replay.findings import Finding, note, problem
 from stillface.reports.ledger import NO_TEST, Ledger, Record
 from stillface.reports.records import file_of
-from stillface.seal.files import content, sha256
+from stillface.seal.files import code_hashes
 from stillface.statistics.verdicts import Verdict
 
 # A line number moves with any edit, and the list of known misses is checked by itself.
 UNCOMPARED = ("source", "known_miss")
 # How many differences are spelt out for one claim or one group of figures, and how many ids a note names.
 NAMED = 6
-
-
-def code_hashes(root: Path, tests: Iterable[str]) -> dict[str, str]:
-    """Of the files that hold these tests, and of the fixtures."""
-    fixtures = [file.relative_to(root).as_posix() for file in (root / "fixtures").glob("*.py")]
-    names = sorted({*tests, *fixtures, "conftest.py"})
-    return {name: sha256(content(root / name)) for name in names if (root / name).is_file()}
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """A clone of an authors' release: its files, checked and hashed as they are read, and their tables."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from stillface.errors import InputError, first_line
 from stillface.replay.sources import Source, Unrecorded
+from stillface.store.results import sha256
 
 T = TypeVar("T")
 LFS_POINTER = b"version https://git-lfs"
@@ -36,7 +36,7 @@ class Clone:
             raise InputError(f"cannot read {self.folder / name}: {error.strerror}") from None
         if data.startswith(LFS_POINTER):
             raise self.damaged(name, "it is a Git LFS pointer, so run `git lfs pull`")
-        self.hashes[name] = hashlib.sha256(data).hexdigest()
+        self.hashes[name] = sha256(data)
         return data
 
     def json(self, name: str, kind: type[T]) -> T:

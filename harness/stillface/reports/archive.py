@@ -1,6 +1,5 @@
 """Writing a run's folder: `report.json` and the tables behind it."""
 
-import hashlib
 import json
 import math
 import secrets
@@ -15,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import InputError
-from stillface.store.results import DRAFT, whole_folder
+from stillface.store.results import sha256, whole_folder
+from stillface.study.outputs import write_file
 
 FORMAT = 1
 
@@ -54,7 +54,7 @@ def write_run(
     while (folder := reports / f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}").exists():
         continue
     listed = {
-        name: {"file": f"tables/{file_name(name)}.parquet", "sha256": hashlib.sha256(data).hexdigest()}
+        name: {"file": f"tables/{file_name(name)}.parquet", "sha256": sha256(data)}
         for name, data in sorted(tables.items())
     }
     contents = plain({"format": FORMAT, "run": folder.name, **report, "tables": listed, "files": {}})
@@ -73,17 +73,6 @@ def list_files(folder: Path, files: Mapping[str, str]) -> None:
     """Enter the hashes of files that were added to a run's folder once its data were safe."""
     contents = json.loads((folder / "report.json").read_bytes())
     write_file(folder / "report.json", _encoded({**contents, "files": dict(sorted(files.items()))}))
-
-
-def write_file(file: Path, data: bytes) -> None:
-    """Whole or not at all."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{secrets.token_hex(4)}{DRAFT}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def file_name(table: str) -> str:

@@ -1,6 +1,5 @@
 """The files that make a run readable: `report.html`, `figures/` and `csv/`."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,12 +11,13 @@ import pyarrow
 from stillface import suite
 from stillface.errors import InputError, first_line
 from stillface.reports import spreadsheets
-from stillface.reports.archive import file_name, list_files, write_file
+from stillface.reports.archive import file_name, list_files
 from stillface.reports.cache import Cache
 from stillface.reports.figures.exhibits import make_exhibits
 from stillface.reports.page.rendering import page
 from stillface.reports.runs import ArchivedRun
-from stillface.store.results import file_hash
+from stillface.store.results import file_hash, sha256
+from stillface.study.outputs import write_file
 
 PAGE = "report.html"
 
@@ -80,7 +80,7 @@ def _write(
         try:
             data = make()
             write_file(folder / path, data)
-            written.files[path] = hashlib.sha256(data).hexdigest()
+            written.files[path] = sha256(data)
         except Exception as error:
             written.failures.append(f"{path} was not written: {_cause(error)}")
 
@@ -105,5 +105,5 @@ def _spreadsheets(
     for name, data in sorted(tables.items()):
         # No table's own file name has brackets in it.
         stem = file_name(name) + (" (table)" if name.lower() == "claims" else "")
-        key = [code, hashlib.sha256(data).hexdigest()]
+        key = [code, sha256(data)]
         yield f"csv/{stem}.csv", partial(kept.get, key, partial(spreadsheets.table_csv, data))

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from stillface.lab import Lab
-from stillface.seal.files import analysis_hashes, content, sha256, suite_files
+from stillface.seal.files import analysis_hashes, content, suite_files
 from stillface.seal.lock import Contents, SealedFile, SealedTest
 from stillface.seal.settings import settings_of, stimulus_hashes
 from stillface.seal.source import Module, Source, is_test_file
 from stillface.seal.wording import marks_of, rules_of
+from stillface.store.results import sha256
 
 SHORT_HASH = 12
 DESCRIPTION = "its description"

@@ -2,11 +2,11 @@
 
 import ast
 import codecs
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stillface.errors import InputError
+from stillface.store.results import sha256
 from stillface.suite import LOCK, PREREGISTRATIONS
 
 # pytest reads the first of these that it finds. Other files' settings count only if there is no pytest.ini.
@@ -36,13 +36,16 @@ def content(file: Path) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
 def analysis_hashes() -> dict[str, str]:
     names = [name for part in ANALYSIS for name in _under(LIBRARY, part)]
     return {name: sha256(content(LIBRARY / name)) for name in sorted(names)}
+
+
+def code_hashes(root: Path, tests: Iterable[str]) -> dict[str, str]:
+    """Of the files that hold these tests, and of the fixtures."""
+    fixtures = [file.relative_to(root).as_posix() for file in (root / "fixtures").glob("*.py")]
+    names = sorted({*tests, *fixtures, "conftest.py"})
+    return {name: sha256(content(root / name)) for name in names if (root / name).is_file()}
 
 
 def suite_files(root: Path) -> dict[str, bytes]:

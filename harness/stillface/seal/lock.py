@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from stillface.errors import InputError
-from stillface.seal.files import sha256
+from stillface.store.results import sha256
 from stillface.study.fields import Section
 from stillface.study.files import read_json
+from stillface.study.outputs import write_file
 from stillface.suite import LOCK
 
 FORMAT = 1
@@ -110,14 +111,8 @@ def write_lock(root: Path, studies: dict[str, list[Seal]]) -> None:
 
 
 def write_whole(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.draft")
     try:
-        file.parent.mkdir(exist_ok=True)
-        try:
-            draft.write_text(text, encoding="utf-8", newline="\n")
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_file(file, text.encode())
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}") from None
 

@@ -9,9 +9,9 @@ from stillface.errors import InputError
 from stillface.lab import Lab
 from stillface.models import random
 from stillface.models.checkpoints import find_checkpoint
-from stillface.seal.files import content, sha256
+from stillface.seal.files import content
 from stillface.store import Store, digest
-from stillface.store.results import file_hash
+from stillface.store.results import file_hash, sha256
 from stillface.study.judging import DECISIVE
 from stillface.study.loading import MODEL_FIELDS
 

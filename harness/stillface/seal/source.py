@@ -11,7 +11,8 @@ from functools import cached_property
 from itertools import product
 from pathlib import PurePosixPath
 
-from stillface.seal.files import files_of, parsed, sha256
+from stillface.seal.files import files_of, parsed
+from stillface.store.results import sha256
 
 # The first of these markers that a test carries gives its kind.
 KINDS = {"exploratory": "exploratory", "gate": "gate", "control": "control", "prereg": "claim"}

@@ -29,6 +29,10 @@ class Result:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 def file_hash(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
@@ -119,4 +123,4 @@ def _plain(value: object) -> object:
 
 
 def _checksum(contents: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
+    return sha256(json.dumps(contents).encode())

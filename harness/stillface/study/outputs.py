@@ -1,4 +1,4 @@
-"""Writing a table for the user. A spreadsheet shows each text as text, and runs none of it."""
+"""Writing files and tables for the user. A spreadsheet shows each text as text, and runs none of it."""
 
 import io
 import json
@@ -46,13 +46,20 @@ def set_aside(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     return table
 
 
+def write_file(file: Path, data: bytes) -> None:
+    """Whole or not at all."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".draft") as folder:
+        draft = Path(folder, file.name)
+        draft.write_bytes(data)
+        draft.replace(file)
+
+
 def write_table(file: Path, table: pd.DataFrame) -> None:
     """In the format that the name implies. A failure leaves an earlier file of that name whole."""
-    content, target = _encoded(table, file.suffix.lower()), file.resolve()
+    content = _encoded(table, file.suffix.lower())
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft") as folder:
-            (Path(folder) / target.name).write_bytes(content)
-            (Path(folder) / target.name).replace(target)
+        write_file(file.resolve(), content)
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}; the work is kept in the store") from None
 

@@ -159,15 +159,15 @@ def test_outside_a_suite_the_librarys_own_is_not_sealed(unsealed):
 
 
 def test_a_full_disk_leaves_the_lock_whole(sealed, monkeypatch):
-    lock, write = sealed.lock.read_bytes(), Path.write_text
+    lock, write = sealed.lock.read_bytes(), Path.write_bytes
 
-    def until_full(file, text, **options):
+    def until_full(file, data):
         if "prereg.lock" not in file.name:
-            return write(file, text, **options)
-        write(file, text[:10])
+            return write(file, data)
+        write(file, data[:10])
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_text", until_full)
+    monkeypatch.setattr(Path, "write_bytes", until_full)
     assert sealed.freeze("--set=seed=1", "--amend=Seed")[1].endswith("No space left on device\n")
     assert (sealed.lock.read_bytes(), len(sealed.documents)) == (lock, 1)
     assert not list(sealed.lock.parent.glob(".*"))

@@ -4,7 +4,6 @@ An exhibit is a function whose parameters name the tables that it reads. It is l
 default is absent, or if it returns None.
 """
 
-import hashlib
 import inspect
 import io
 import json
@@ -23,7 +22,7 @@ from stillface.reports.cache import Cache
 from stillface.reports.figures import express01, outputs, spectrum, suppression
 from stillface.reports.figures.canvas import Chart
 from stillface.statistics.estimates import Estimate
-from stillface.store.results import file_hash
+from stillface.store.results import file_hash, sha256
 from stillface.suppression.expression import Expression
 from stillface.suppression.shifts import Shift
 
@@ -62,7 +61,7 @@ class Exhibits:
 def make_exhibits(report: Mapping[str, Any], tables: Mapping[str, bytes], *, kept: Cache) -> Exhibits:
     """`tables` are Parquet files by name."""
     settings = {"layers": report.get("express01", {}).get("layers", {})}
-    sha256 = cache(lambda name: hashlib.sha256(tables[name]).hexdigest())
+    hashed = cache(lambda name: sha256(tables[name]))
     read = cache(lambda name: pd.read_parquet(io.BytesIO(tables[name])))
     exhibits = Exhibits()
     for name, exhibit in EXHIBITS.items():
@@ -72,7 +71,7 @@ def make_exhibits(report: Mapping[str, Any], tables: Mapping[str, bytes], *, kep
         if not used or any(wanted[key].default is not None for key in wanted.keys() - {*used, *given}):
             continue
         try:
-            key = [name, _code(), given, {table: sha256(table) for table in used}]
+            key = [name, _code(), given, {table: hashed(table) for table in used}]
             if made := json.loads(kept.get(key, partial(_make, exhibit, given, used, read))):
                 exhibits.made[name] = made
         except Exception as error:
