@@ -73,14 +73,14 @@ class Lab:
     def budget(self) -> Budget:
         return Budget(self.store, self.study.judge.spending_cap)
 
+    def decisive_settings(self) -> dict[str, Any]:
+        """Without the study's name, the place of its files, and how Claude's answers are paid for."""
+        paths: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
+        return self.study.model_dump(mode="json", exclude=paths, context=DECISIVE)
+
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of every setting and text that can change a result.
-
-        The study's name, the place of its files, and how Claude's answers are paid for are no part of it.
-        """
-        paths: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
-        settings = self.study.model_dump(mode="json", exclude=paths, context=DECISIVE)
+        """A hash of every setting and text that can change a result."""
         express01 = self.study.express01
         texts = [self.express01_stimuli, bool(express01.stimuli.release)] if express01.arms else None
-        return digest([settings, self.stimuli, texts])
+        return digest([self.decisive_settings(), self.stimuli, texts])

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import Counter
 from collections.abc import Generator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +24,7 @@ from stillface.reports.known_misses import known_misses
 from stillface.reports.ledger import Entry
 from stillface.reports.lines import verdict_line
 from stillface.reports.records import file_of, is_failed_gate
+from stillface.seal.collecting import check_distinct
 from stillface.seal.files import code_hashes
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
 from stillface.store import DEFAULT_STORE
@@ -83,8 +83,7 @@ class Recorder:
         """The study, with everything checked that can be before a model loads."""
         if self._run:
             return self._run
-        if twice := [name for name, count in Counter(map(id_of, self.items)).items() if count > 1]:
-            raise InputError(f"two tests are named test_{twice[0]}; a claim's name is its id, so rename one")
+        check_distinct(map(id_of, self.items))
         self._run = self._replay(self.lab) if isinstance(self.lab, RecordedLab) else self._measurement()
         return self._run
 

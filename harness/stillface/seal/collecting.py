@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,13 @@ def collect(root: Path) -> list[dict[str, Any]]:
         claims: list[dict[str, Any]] = read_json(file)
     if all(claim["kind"] == "exploratory" for claim in claims):
         raise InputError(f"{root / 'experiments'} has no claim to seal")
-    if twice := [name for name, count in Counter(claim["id"] for claim in claims).items() if count > 1]:
-        raise InputError(f"two tests are named test_{twice[0]}; a claim's name is its id, so rename one")
+    check_distinct(claim["id"] for claim in claims)
     return claims
+
+
+def check_distinct(ids: Iterable[str]) -> None:
+    if twice := [name for name, count in Counter(ids).items() if count > 1]:
+        raise InputError(f"two tests are named test_{twice[0]}; a claim's name is its id, so rename one")
 
 
 def run_pytest(root: Path, arguments: list[str]) -> tuple[int, str]:

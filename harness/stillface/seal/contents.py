@@ -9,7 +9,7 @@ from stillface.lab import Lab
 from stillface.seal.files import analysis_hashes, content, suite_files
 from stillface.seal.lock import Contents, SealedFile, SealedTest
 from stillface.seal.settings import settings_of, stimulus_hashes
-from stillface.seal.source import Module, Source, is_test_file
+from stillface.seal.source import Module, Source, hypothesis_of, is_test_file
 from stillface.seal.wording import marks_of, rules_of
 from stillface.store.results import sha256
 
@@ -43,7 +43,7 @@ def _tests(source: Source, collected: Sequence[Mapping[str, Any]] | None) -> dic
     tests = {
         test.key: SealedTest(
             claims=dict.fromkeys(test.ids or [], test.kind or "") if collected is None else {},
-            hypothesis=" ".join((ast.get_docstring(test.function) or "").split()),
+            hypothesis=hypothesis_of(test.function),
             rules=rules_of(source, test),
             markers=marks_of(source, test),
             sha256=source.hash_of(test),

@@ -1,7 +1,6 @@
 """A study as it is sealed: each setting that can change a result, with contents in the place of paths."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from stillface.models.checkpoints import find_checkpoint
 from stillface.seal.files import content
 from stillface.store import Store, digest
 from stillface.store.results import file_hash, sha256
-from stillface.study.judging import DECISIVE
+from stillface.study.fields import dotted
 from stillface.study.loading import MODEL_FIELDS
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -28,8 +27,8 @@ def stimulus_hashes(lab: Lab) -> dict[str, str]:
 
 def settings_of(lab: Lab, *, strict: bool) -> dict[str, Any]:
     """By their dotted names. A model or file that cannot be found raises `InputError` only if `strict`."""
-    unsealed: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
-    settings = dict(_flat(lab.study.model_dump(mode="json", exclude=unsealed, context=DECISIVE)))
+    # A field that is not set is left out, so a later version may add optional ones.
+    settings = dict(dotted(lab.decisive_settings()))
     for name, value in settings.items():
         table, _, last = name.rpartition(".")
         revision = settings.get(f"{table}.revision")
@@ -45,15 +44,6 @@ def settings_of(lab: Lab, *, strict: bool) -> dict[str, Any]:
                 raise
             settings[name] = "something that cannot be found"
     return settings
-
-
-def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A field that is not set is left out, so a later version may add optional ones."""
-    for name, value in fields.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield f"{prefix}{name}", value
 
 
 def _exactly(model: str, revision: str | None, store: Store) -> str:

@@ -53,11 +53,8 @@ class Module:
         }
 
     def text_of(self, *statements: ast.stmt) -> bytes:
-        def lines(node: ast.stmt) -> list[bytes]:
-            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-            return self.lines[first - 1 : node.end_lineno]
-
-        return b"\n".join(line for statement in statements for line in lines(statement))
+        spans = (self.lines[first_line_of(node) - 1 : node.end_lineno] for node in statements)
+        return b"\n".join(line for span in spans for line in span)
 
     def written(self, node: ast.expr | ast.stmt) -> str:
         """As it was typed, on one line."""
@@ -210,6 +207,15 @@ class Source:
 
 def is_test_file(path: str) -> bool:
     return any(fnmatch(PurePosixPath(path).name, pattern) for pattern in TEST_FILES)
+
+
+def first_line_of(node: ast.stmt) -> int:
+    """That of its first decorator, if it has one."""
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def hypothesis_of(test: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
+    return " ".join((ast.get_docstring(test) or "").split())
 
 
 def arguments_of(function: ast.FunctionDef) -> list[str]:

@@ -1,6 +1,7 @@
 """The kinds of value that a study's fields hold."""
 
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt
 
@@ -29,6 +30,15 @@ def block_index(layer: float, depth: int) -> int:
     if layer >= depth:
         raise InputError(f"layer {layer} is beyond this model's blocks, 0 to {depth - 1}")
     return layer
+
+
+def dotted(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings by their dotted names, as `--set` takes them. Those that are unset are left out."""
+    for name, value in fields.items():
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
 
 
 class Section(BaseModel):

@@ -13,6 +13,7 @@ from stillface.reports.page.answer import answer
 from stillface.reports.page.cautions import SEALS, amendment, cautions
 from stillface.reports.page.sources import sources
 from stillface.reports.page.verdicts import EXPERIMENTS, gauge, groups
+from stillface.study.fields import dotted
 
 if TYPE_CHECKING:
     import jinja2
@@ -70,10 +71,6 @@ def _templates() -> "jinja2.Environment":
     return environment
 
 
-def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Nested settings by their dotted names, as `--set` takes them. Those that are unset are left out."""
-    for name, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _flat(section: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in dotted(section):
+        yield name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from stillface.reports.page.wording import Record
+from stillface.seal.source import first_line_of, hypothesis_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -32,12 +33,13 @@ def sources(claims: Sequence[Record], root: Path) -> dict[str, Source]:
         name = claim["id"].partition("[")[0]
         tests = [n for n in ast.walk(module) if isinstance(n, Function) and n.name in (name, f"test_{name}")]
         # A helper may bear the claim's name, and a test may have moved.
-        tests.sort(key=lambda node: (not node.name.startswith("test"), abs(_first_line(node) - int(line))))
+        tests.sort(key=lambda node: (not node.name.startswith("test"), abs(first_line_of(node) - int(line))))
         if tests:
             test = tests[0]
-            shown = ("\n".join(lines[_first_line(n) - 1 : n.end_lineno]) for n in _with_helpers(test, module))
-            hypothesis = " ".join((ast.get_docstring(test) or "").split())
-            moved = (_first_line(test), hypothesis) != (int(line), claim["hypothesis"])
+            shown = (
+                "\n".join(lines[first_line_of(n) - 1 : n.end_lineno]) for n in _with_helpers(test, module)
+            )
+            moved = (first_line_of(test), hypothesis_of(test)) != (int(line), claim["hypothesis"])
             found[claim["source"]] = Source(claim["source"], "\n\n".join(shown), moved)
     return dict(sorted(found.items(), key=lambda item: _order(item[0])))
 
@@ -59,10 +61,6 @@ def _parsed(root: Path, path: str) -> tuple[list[str], ast.Module] | None:
         return None
 
 
-def _first_line(node: ast.stmt) -> int:
-    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-
-
 def _with_helpers(test: ast.stmt, module: ast.Module) -> list[ast.stmt]:
     defined: dict[str, ast.stmt] = {}
     for node in module.body:
@@ -74,7 +72,7 @@ def _with_helpers(test: ast.stmt, module: ast.Module) -> list[ast.stmt]:
     used = [test]
     for node in used:
         used += {defined[name] for name in _names(node) if name in defined} - {*used}
-    return sorted(used, key=_first_line)
+    return sorted(used, key=first_line_of)
 
 
 def _names(node: ast.AST) -> set[str]:
