@@ -7,9 +7,8 @@ import pandas as pd
 
 from stillface.errors import TooLittleData
 from stillface.replay.differences import table_differences
-from stillface.replay.files import inside
 from stillface.replay.sources import Source, Unrecorded
-from stillface.reports.runs import ArchivedRun
+from stillface.reports.runs import ArchivedRun, inside
 from stillface.statistics.verdicts import Verdict
 
 

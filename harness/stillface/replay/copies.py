@@ -9,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from stillface.replay.differences import table_differences
-from stillface.replay.files import CSV, inside
+from stillface.replay.files import CSV
 from stillface.replay.findings import Finding, problem
 from stillface.reports import spreadsheets
+from stillface.reports.runs import inside
 
 
 def check_copies(folder: Path, report: Mapping[str, Any]) -> Iterator[Finding]:

@@ -5,19 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from stillface.replay.findings import Finding, note, problem
+from stillface.reports.archive import REPORT
+from stillface.reports.runs import inside
 from stillface.store.results import file_hash
 
 # Committed runs leave this folder out, since it repeats the tables.
 CSV = "csv"
 # What a file manager leaves in any folder that it opens.
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-
-
-def inside(folder: Path, name: str) -> Path | None:
-    """A report is someone else's text, so it may name only files of its own folder."""
-    if "\0" in name or Path(name).is_absolute() or ".." in Path(name).parts:
-        return None
-    return folder / name
 
 
 def listed_files(report: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -39,6 +34,6 @@ def check_files(folder: Path, report: Mapping[str, Any]) -> Iterator[Finding]:
         elif file_hash(file) != sha256:
             yield problem(f"{name} is altered: its SHA-256 is not the one in the report")
     present = (file for file in folder.rglob("*") if not file.is_dir() and file.name not in LITTER)
-    known = {"report.json", *(name for name, _ in listed)}
+    known = {REPORT, *(name for name, _ in listed)}
     for name in sorted({file.relative_to(folder).as_posix() for file in present} - known):
         yield problem(f"{name} is in the folder, and the report does not list it")

@@ -18,6 +18,7 @@ from stillface.store.results import sha256, whole_folder
 from stillface.study.outputs import write_file
 
 FORMAT = 1
+REPORT = "report.json"
 
 
 def plain(value: Any) -> Any:
@@ -63,7 +64,7 @@ def write_run(
             (draft / "tables").mkdir()
             for name, data in tables.items():
                 (draft / listed[name]["file"]).write_bytes(data)
-            (draft / "report.json").write_bytes(_encoded(contents))
+            (draft / REPORT).write_bytes(_encoded(contents))
     except OSError as error:
         raise _unwritable(reports, error) from None
     return folder
@@ -71,8 +72,8 @@ def write_run(
 
 def list_files(folder: Path, files: Mapping[str, str]) -> None:
     """Enter the hashes of files that were added to a run's folder once its data were safe."""
-    contents = json.loads((folder / "report.json").read_bytes())
-    write_file(folder / "report.json", _encoded({**contents, "files": dict(sorted(files.items()))}))
+    contents = json.loads((folder / REPORT).read_bytes())
+    write_file(folder / REPORT, _encoded({**contents, "files": dict(sorted(files.items()))}))
 
 
 def file_name(table: str) -> str:

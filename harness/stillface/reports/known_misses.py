@@ -13,6 +13,7 @@ from typing import Any
 
 from stillface import suite
 from stillface.errors import InputError
+from stillface.reports.archive import REPORT
 from stillface.reports.records import is_miss
 from stillface.study.files import read_json
 
@@ -30,7 +31,7 @@ def _entries(root: Path) -> dict[str, Any]:
 
 
 def record_misses(root: Path, runs: Sequence[Path]) -> None:
-    reports = [read_json(run / "report.json") for run in runs]
+    reports = [read_json(run / REPORT) for run in runs]
     for run, report in zip(runs, reports, strict=True):
         if not report["valid"] or not report["complete"] or report.get("deselected"):
             raise InputError(f"{run} is not a whole, valid run")

@@ -11,7 +11,7 @@ import pyarrow
 from stillface import suite
 from stillface.errors import InputError, first_line
 from stillface.reports import spreadsheets
-from stillface.reports.archive import file_name, list_files
+from stillface.reports.archive import REPORT, file_name, list_files
 from stillface.reports.cache import Cache
 from stillface.reports.figures.exhibits import make_exhibits
 from stillface.reports.page.rendering import page
@@ -52,7 +52,7 @@ def render(run: Path | str, into: Path | str, *, root: Path | str | None = None,
     The claims' sources are read from the suite at `root`; by default, that of the working folder.
     """
     archived, folder = ArchivedRun(Path(run)), Path(into)
-    if (folder / "report.json").exists():
+    if (folder / REPORT).exists():
         raise InputError(f"{folder} holds a run, which is never changed; choose another folder")
     tables = {}
     for name, listed in archived.report["tables"].items():

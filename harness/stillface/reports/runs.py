@@ -7,16 +7,23 @@ import pandas as pd
 
 from stillface import suite
 from stillface.errors import InputError
-from stillface.reports.archive import FORMAT
+from stillface.reports.archive import FORMAT, REPORT
 from stillface.store.results import file_hash
 from stillface.study.files import read_json
 from stillface.study.loading import recorded_study
 from stillface.study.schema import Study
 
 
+def inside(folder: Path, name: str) -> Path | None:
+    """A report is someone else's text, so it may name only files of its own folder."""
+    if "\0" in name or Path(name).anchor or ".." in Path(name).parts:
+        return None
+    return folder / name
+
+
 class ArchivedRun:
     def __init__(self, folder: Path) -> None:
-        self.file = folder if folder.suffix == ".json" and not folder.is_dir() else folder / "report.json"
+        self.file = folder if folder.suffix == ".json" and not folder.is_dir() else folder / REPORT
         self.folder = self.file.parent
         self.report: dict[str, Any] = read_json(self.file)
         if not isinstance(self.report, dict) or self.report.get("format") != FORMAT:

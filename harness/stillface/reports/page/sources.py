@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from stillface.reports.page.wording import Record
+from stillface.reports.runs import inside
 from stillface.seal.source import first_line_of, hypothesis_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -51,10 +52,10 @@ def _order(place: str) -> tuple[bool, str, int]:
 
 def _parsed(root: Path, path: str) -> tuple[list[str], ast.Module] | None:
     # A report may be somebody else's, and must not draw other files into a page that gets passed on.
-    if Path(path).anchor or ".." in Path(path).parts or Path(path).suffix != ".py":
+    if not (file := inside(root, path)) or file.suffix != ".py":
         return None
     try:
-        with tokenize.open(root / path) as stream:
+        with tokenize.open(file) as stream:
             text = stream.read()
         return text.split("\n"), ast.parse(text)
     except (OSError, SyntaxError, ValueError):
