@@ -12,6 +12,7 @@ from stillface.express01.design import Express01
 from stillface.express01.screen import PREDICTORS
 from stillface.express01.screen import screen as predict_codes
 from stillface.lab import Lab
+from stillface.reports.archive import REPORT
 from stillface.reports.runs import ArchivedRun
 from stillface.store import DEFAULT_STORE
 from stillface.study.outputs import check_writable, set_aside, write_table
@@ -36,7 +37,7 @@ def screen(
     if not (errors := archived.report.get("express01", {}).get("pooled_mae")):
         raise InputError(f"{run} has no screen: none of its Express01 probes was evaluated")
     if out:
-        check_writable(out, given.cells, sources=[file, archived.folder / "report.json"])
+        check_writable(out, given.cells, sources=[file, archived.file, archived.folder / REPORT])
     lab = Lab(archived.study(), open_store(store))
     if lab.fingerprint != archived.report["study"]["sha256"]:
         raise InputError(f"the texts that {run} was made from have changed since; restore them, or run again")

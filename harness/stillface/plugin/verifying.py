@@ -31,7 +31,7 @@ EMBEDDED = ("--capture=sys", "--assert=plain", "-p", "no:unraisableexception", "
 
 def verify_run(run: ArchivedRun, root: Path) -> list[Finding]:
     """It runs the code of the suite at `root`, and none from the run's folder."""
-    validated(StatedReport, run.report, run.folder / "report.json")
+    validated(StatedReport, run.report, run.file)
     source = ArchivedSource(run)
     lab = RecordedLab(run.study(root=root), source)
     findings = [*check_files(run.folder, run.report), *check_copies(run.folder, run.report)]

@@ -70,13 +70,12 @@ class Outcome(BaseModel):
 class ComparedRun:
     def __init__(self, path: Path) -> None:
         archived = ArchivedRun(path)
-        file = archived.folder / "report.json"
         self.name, self.report = str(archived.folder), archived.report
-        self.outcome = validated(Outcome, self.report, file)
+        self.outcome = validated(Outcome, self.report, archived.file)
         self.claims = {claim.id: claim for claim in self.outcome.claims}
         if len(self.claims) < len(self.outcome.claims):
             [(repeated, _)] = Counter(claim.id for claim in self.outcome.claims).most_common(1)
-            raise InputError(f"{file} has the claim {repeated} twice")
+            raise InputError(f"{archived.file} has the claim {repeated} twice")
 
     def flaws(self) -> Iterator[str]:
         """Why this run cannot equal any other, even itself."""

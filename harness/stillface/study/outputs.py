@@ -29,7 +29,7 @@ def check_writable(file: Path, table: pd.DataFrame, *, sources: Sequence[Path]) 
     if file.is_dir() or not os.access(file.parent, os.W_OK):
         raise InputError(f"cannot write {file}: it is a folder, or its folder is missing or read-only")
     for source in sources:
-        if file.exists() and file.samefile(source):
+        if file.exists() and source.exists() and file.samefile(source):
             raise InputError(f"--out is the input file, {source}; name another")
     if file.suffix.lower() == ".xlsx":
         cut = table.map(lambda cell: len(as_text(cell)) > CELL_CHARACTERS).any(axis=1)

@@ -179,6 +179,13 @@ def test_the_inputs_are_never_overwritten(tiny, screen, prompts):
             screen(prompts, f"--out={file}")
 
 
+def test_a_report_under_another_name_is_not_overwritten(tiny, screen, prompts, tmp_path):
+    report = shutil.copytree(tiny.session.folder, tmp_path / "run") / "report.json"
+    renamed = shutil.copy(report, report.with_name("published.json"))
+    with pytest.raises(InputError, match="--out is the input file"):
+        screen(prompts, f"--run={renamed}", f"--out={renamed}")
+
+
 def test_a_fine_tune_that_is_not_in_the_store_is_not_trained_again(screen, prompts, tmp_path):
     with pytest.raises(InputError, match="not in this store"):
         screen(prompts, "--arm=restrained", f"--store={tmp_path / 'empty'}")
