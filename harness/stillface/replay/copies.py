@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from stillface.replay.differences import table_differences
-from stillface.replay.files import CSV
 from stillface.replay.findings import Finding, problem
 from stillface.reports import spreadsheets
 from stillface.reports.runs import inside
@@ -18,11 +17,11 @@ from stillface.reports.runs import inside
 def check_copies(folder: Path, report: Mapping[str, Any]) -> Iterator[Finding]:
     """Cells are compared, and not bytes, since another version of Arrow may spell a number otherwise."""
     makers: dict[str, Callable[[], bytes]] = {
-        f"{CSV}/{Path(table['file']).stem}.csv": partial(_table_csv, file)
-        for table in report["tables"].values()
+        spreadsheets.table_file(name): partial(_table_csv, file)
+        for name, table in report["tables"].items()
         if (file := inside(folder, table["file"])) and file.is_file()
     }
-    makers[f"{CSV}/claims.csv"] = partial(spreadsheets.claims_csv, report["claims"])
+    makers[spreadsheets.CLAIMS_FILE] = partial(spreadsheets.claims_csv, report["claims"])
     for name, make in makers.items():
         if not (folder / name).is_file():
             continue

@@ -7,10 +7,9 @@ from typing import Any
 from stillface.replay.findings import Finding, note, problem
 from stillface.reports.archive import REPORT
 from stillface.reports.runs import inside
+from stillface.reports.spreadsheets import CSV
 from stillface.store.results import file_hash
 
-# Committed runs leave this folder out, since it repeats the tables.
-CSV = "csv"
 # What a file manager leaves in any folder that it opens.
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 

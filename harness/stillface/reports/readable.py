@@ -11,7 +11,7 @@ import pyarrow
 from stillface import suite
 from stillface.errors import InputError, first_line
 from stillface.reports import spreadsheets
-from stillface.reports.archive import REPORT, file_name, list_files
+from stillface.reports.archive import REPORT, list_files
 from stillface.reports.cache import Cache
 from stillface.reports.figures.exhibits import make_exhibits
 from stillface.reports.page.rendering import page
@@ -100,10 +100,8 @@ def _cause(error: Exception) -> str:
 def _spreadsheets(
     report: Mapping[str, Any], tables: Mapping[str, bytes], kept: Cache
 ) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    yield "csv/claims.csv", lambda: spreadsheets.claims_csv(report["claims"])
+    yield spreadsheets.CLAIMS_FILE, lambda: spreadsheets.claims_csv(report["claims"])
     code = [file_hash(Path(spreadsheets.__file__)), pyarrow.__version__]
     for name, data in sorted(tables.items()):
-        # No table's own file name has brackets in it.
-        stem = file_name(name) + (" (table)" if name.lower() == "claims" else "")
         key = [code, sha256(data)]
-        yield f"csv/{stem}.csv", partial(kept.get, key, partial(spreadsheets.table_csv, data))
+        yield spreadsheets.table_file(name), partial(kept.get, key, partial(spreadsheets.table_csv, data))

@@ -12,8 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from stillface.reports.archive import file_name
 from stillface.study.outputs import FORMULA_START
 
+# In a run's folder. Committed runs leave it out, since it repeats the tables.
+CSV = "csv"
+CLAIMS_FILE = f"{CSV}/claims.csv"
 FORMULA = f"^({FORMULA_START})"
 # It marks a cell as text.
 APOSTROPHE = "'"
@@ -21,6 +25,11 @@ CLAIM_COLUMNS = (
     *("id", "experiment", "kind", "primary", "verdict", "estimate", "low", "high", "n", "unit", "rule"),
     *("published", "reason", "notes", "known_miss", "hypothesis", "source"),
 )
+
+
+def table_file(name: str) -> str:
+    # No table's own file name has brackets in it.
+    return f"{CSV}/{file_name(name)}{' (table)' if name.lower() == 'claims' else ''}.csv"
 
 
 def table_csv(parquet: bytes) -> bytes:
