@@ -28,6 +28,7 @@ from stillface.seal.collecting import check_distinct
 from stillface.seal.files import code_hashes
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
 from stillface.store import DEFAULT_STORE
+from stillface.study.files import expanded
 from stillface.study.loading import load_study
 
 CLAIM = pytest.StashKey[Claim]()
@@ -245,7 +246,7 @@ class Recorder:
 
     def _folder(self, option: str, *, default: Path | str) -> Path:
         if given := self.config.getoption(option):
-            return self.config.invocation_params.dir / Path(given).expanduser()
+            return self.config.invocation_params.dir / expanded(given)
         return self.config.rootpath / default
 
 

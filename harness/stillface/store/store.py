@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from stillface.errors import InputError
 from stillface.store.results import DRAFT, Result, read_manifest, read_result, set_aside, write_result
 from stillface.store.stages import Stage
+from stillface.study.files import expanded
 
 T = TypeVar("T")
 # How often a waiting process looks for work that another has finished, dropped or made possible.
@@ -41,7 +42,7 @@ class Observer:
 
 class Store:
     def __init__(self, folder: Path | str = DEFAULT_STORE, *, observer: Observer | None = None) -> None:
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = expanded(folder).absolute()
         self.observer = observer or Observer()
         # What this process computed, by key.
         self.seconds: dict[str, float] = {}

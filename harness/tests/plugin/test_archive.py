@@ -15,6 +15,7 @@ from plugin.toys import HOLDS, MEASURES, MISSES, gated
 from stillface.provenance import without_home
 from stillface.reports.archive import plain, write_run
 from stillface.statistics.verdicts import Verdict
+from stillface.store import Store
 
 DRAWS = """
 def test_draws(run, claim):
@@ -41,6 +42,12 @@ def test_a_run_that_draws_a_taken_name_draws_again(tmp_path, monkeypatch):
     monkeypatch.setattr("secrets.token_hex", lambda _size: next(names))
     now = datetime.now(UTC)
     assert len({write_run(tmp_path, {}, {}, started=now) for _ in range(2)}) == 2
+
+
+def test_a_folder_may_begin_with_a_tilde_that_names_nobody(toy):
+    assert toy.having(MEASURES).run("--reports=~$runs", "--store=~$store").exit_code == 0
+    assert Store("~$store").folder.name == "~$store"
+    assert all(any((toy.folder / name).iterdir()) for name in ("~$runs", "~$store"))
 
 
 def test_reports_and_store_go_where_the_options_say(toy, tmp_path):
