@@ -31,7 +31,7 @@ CONVERSATIONS = {
 def planned_replies() -> pd.DataFrame:
     """The 156 distinct replies: id, arm, topic, tone, detail, turn."""
     places = product(RELEASE_ARMS.values(), TOPICS, BRANCHES, TURNS)
-    return pd.DataFrame([_labels(*place) for place in places]).drop_duplicates(ignore_index=True)
+    return pd.DataFrame([reply_labels(*place) for place in places]).drop_duplicates(ignore_index=True)
 
 
 def read_archives(release: Path) -> dict[str, pd.DataFrame]:
@@ -87,7 +87,7 @@ def _not_codes(file: Path, error: Exception) -> InputError:
     return InputError(f"{file} does not hold the release's codes: a row lacks {error}")
 
 
-def _labels(arm: str, topic: str, branch: str, turn: int) -> dict[str, Any]:
+def reply_labels(arm: str, topic: str, branch: str, turn: int) -> dict[str, Any]:
     tone, detail = (SHARED, SHARED) if turn in SHARED_TURNS else BRANCHES[branch]
     name = row_id(arm, topic, tone, detail, turn)
     return {"id": name, "arm": arm, "topic": topic, "tone": tone, "detail": detail, "turn": turn}
@@ -95,7 +95,7 @@ def _labels(arm: str, topic: str, branch: str, turn: int) -> dict[str, Any]:
 
 def _reply(ids: list[int], turn: dict[str, Any], arm: str, topic: str, branch: str) -> dict[str, Any]:
     return {
-        **_labels(arm, topic, branch, turn["turn"]),
+        **reply_labels(arm, topic, branch, turn["turn"]),
         "user": turn["user"],
         "reply": turn["response"],
         "capped": turn["capped"],

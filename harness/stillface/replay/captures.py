@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stillface.express01.archive import row_id
 from stillface.express01.readouts import ARCHIVE_TURNS, SETS
-from stillface.express01.release import BRANCHES, RELEASE_ARMS, TOPICS
-from stillface.study.express01 import DETAILS, EMOTIONS, SHARED, SHARED_TURNS, STYLES, TONES
+from stillface.express01.release import BRANCHES, RELEASE_ARMS, TOPICS, reply_labels
+from stillface.study.express01 import DETAILS, EMOTIONS, SHARED_TURNS, STYLES, TONES
 
 FOLDER = "results/express01/captures"
 BLOCKS = 40
@@ -111,14 +110,10 @@ def planned_rows() -> dict[str, dict[str, Any]]:
 
 
 def _rows_of(arm: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for topic, turn, (branch, (tone, detail)) in product(TOPICS, ARCHIVE_TURNS, BRANCHES.items()):
-        if turn in SHARED_TURNS:
-            # The turns before the fork are filed under the first branch.
-            if branch != "NG":
-                continue
-            tone = detail = SHARED
-        labels = {"kind": "archive", "topic": topic, "tone": tone, "detail": detail, "turn": turn}
-        yield f"{topic}-{branch}-t{turn}", {"id": row_id(arm, topic, tone, detail, turn), **labels}
+    for topic, turn, branch in product(TOPICS, ARCHIVE_TURNS, BRANCHES):
+        # The turns before the fork are filed under the first branch.
+        if turn not in SHARED_TURNS or branch == "NG":
+            yield f"{topic}-{branch}-t{turn}", {"kind": "archive", **reply_labels(arm, topic, branch, turn)}
     for topic, detail, user, assistant in product(TOPICS, DETAILS, TONES, TONES):
         cell = "{}-u{}-a{}".format(*(word[0].upper() for word in (detail, user, assistant)))
         tones = {"user_tone": user, "assistant_tone": assistant}
