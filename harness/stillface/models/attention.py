@@ -29,19 +29,22 @@ def grouped_attention(
     scaling: float,
     dropout: float = 0.0,
     softcap: float | None = None,
+    precise: bool = False,
     **_unused: Any,
 ) -> Tensor:
-    """[row, head, token, size] in, and [row, token, head, size] out."""
+    """[row, head, token, size] in, and [row, token, head, size] out. `precise` scores in float32."""
     rows, heads, length, size = query.shape
     groups, dtype = key.shape[1], query.dtype
     query, key, value = widened(query), widened(key), widened(value)
+    if precise:
+        query, key = query.float(), key.float()
     scores = (query * scaling).reshape(rows, groups, -1, size) @ key.transpose(2, 3)
     scores = scores.view(rows, heads, length, -1)
     if softcap:
         scores = torch.tanh(scores / softcap) * softcap
     if mask is not None:
         scores = scores + mask
-    weights = torch.nn.functional.dropout(scores.softmax(dim=-1), dropout)
+    weights = torch.nn.functional.dropout(scores.softmax(dim=-1).to(value.dtype), dropout)
     mixed = weights.view(rows, groups, -1, key.shape[2]) @ value
     return mixed.to(dtype).view(rows, heads, length, -1).transpose(1, 2).contiguous()
 
@@ -55,8 +58,17 @@ def _grouped_mask(*, dtype: torch.dtype = torch.float32, **sizes: Any) -> Tensor
     return additive(sdpa_mask(**sizes | {"allow_is_causal_skip": False}), dtype)
 
 
+def _has_key_bias(module: Any) -> bool:
+    """Such a bias, as Qwen2 has, can be so large that bfloat16 scores lose what tells the keys apart."""
+    return module.k_proj.bias is not None
+
+
+def _grouped(module: Any, *inputs: Any, **options: Any) -> tuple[Tensor, None]:
+    return grouped_attention(*inputs, precise=_has_key_bias(module), **options), None
+
+
 def _given(
-    _module: Any,
+    module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -65,11 +77,9 @@ def _given(
     attend: Callable[..., Tensor],
     **options: Any,
 ) -> tuple[Tensor, None]:
-    return attend(query, key, value, **options), None
+    return attend(query, key, value, precise=_has_key_bias(module), **options), None
 
 
-AttentionInterface.register(
-    GROUPED, lambda _module, *inputs, **options: (grouped_attention(*inputs, **options), None)
-)
+AttentionInterface.register(GROUPED, _grouped)
 AttentionMaskInterface.register(GROUPED, _grouped_mask)
 AttentionInterface.register(GIVEN, _given)

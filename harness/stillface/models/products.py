@@ -51,8 +51,9 @@ def laid_out_forwards(model: nn.Module) -> Iterator[tuple[nn.Linear, Callable[[T
     if lacks_bfloat16() or platform.machine() not in ("x86_64", "AMD64") or size > MAX_LAID_OUT_BYTES:
         return
     for layer, weight in weights.items():
-        # A weight that has been edited or swapped is laid out again.
-        stamp = (weight.data_ptr(), weight._version)
+        # By its contents, since an edit through `weight.data` leaves no other trace.
+        words = weight.flatten().view(torch.int16 if weight.numel() % 4 else torch.int64)
+        stamp = (weight.data_ptr(), weight._version, words.sum().item())
         if _laid_out.get(layer, (None,))[0] != stamp:
             _laid_out[layer] = stamp, torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
         yield layer, partial(_laid_out_linear, layer, _laid_out[layer][1])

@@ -1,8 +1,8 @@
 import pytest
 import torch
-from models.builds import TEXTS, find
+from models.builds import TEXTS, find, gap
 
-from stillface.models import kernels, loading, products
+from stillface.models import attention, kernels, loading, products
 
 
 @torch.no_grad()
@@ -18,6 +18,22 @@ def test_laid_out_weights_give_the_plain_products_and_follow_an_edit(store):
                 assert "forward" in vars(network.head)
                 torch.testing.assert_close(network.logits(network.forward(ids)), plain)
             results.append(plain)
-            network.blocks[0].mlp.down_proj.weight.neg_()
+            network.blocks[0].mlp.down_proj.weight.data.zero_()
     loading.evict()
     assert not torch.allclose(*results, atol=0.1)
+
+
+@torch.no_grad()
+def test_a_large_key_bias_does_not_blur_our_attention(store):
+    model = find("random:qwen2", store, dtype="bfloat16")
+    with model.open() as network:
+        for block in network.blocks:
+            # In the slowest channel of each rotation, so that it adds nearly the same to every score.
+            block.self_attn.k_proj.bias[7::16] = block.self_attn.q_proj.bias[7::16] = 60
+        ids = network.padded([model.chat.prompt(TEXTS[2])])
+        with network.attending(attention.GROUPED):
+            ours = network.forward(ids)
+        with network.stock():
+            plain = network.forward(ids)
+    loading.evict()
+    assert gap(ours, plain) < 0.1
