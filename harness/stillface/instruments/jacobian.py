@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from stillface.models import kernels
-from stillface.models.batches import free_on_gpu
+from stillface.models.batches import is_out_of_memory
 from stillface.models.compiling import compiled, compiles
 from stillface.models.network import Network
 from stillface.models.patches import replaced
@@ -28,7 +28,7 @@ MIN_TOKENS = SKIPPED + 2
 # Tokens in a graph of the whole model, which at 14B takes 7 MB for each, and in a graph of one block.
 GRAPH_TOKENS = {"cpu": 1024, "mps": 1024, "cuda": 2048}
 BLOCK_TOKENS = {"cpu": 4096, "mps": 8192, "cuda": 40960}
-# What going block by block may hold off the GPU. On it, half of what is free.
+# What going block by block may hold off the GPU. On it, half of what the weights leave.
 HOST_BUDGET = 4 << 30
 
 Progress = Callable[[float, float], None]
@@ -37,11 +37,20 @@ Progress = Callable[[float, float], None]
 def prompt_jacobians(network: Network, ids: Sequence[int], *, progress: Progress | None = None) -> Tensor:
     """[source layer, output, input] in float32, for every layer below the last."""
     needed = 2 * len(ids) * network.config.hidden_size**2 * network.dtype.itemsize
-    room = HOST_BUDGET if (free := free_on_gpu(network)) is None else free // 2
-    # An unknown family's blocks may pass more to each other than the residual state.
-    estimator = _block_by_block if network.is_known and needed <= room else plain_jacobians
+    room = HOST_BUDGET
+    if network.device.type == "cuda":
+        # From the card's size and not from what is free now, so that a resumed fit chooses the same way.
+        here = (weight.nbytes for weight in network.model.parameters() if weight.device == network.device)
+        room = (torch.cuda.get_device_properties(network.device).total_memory - sum(here)) // 2
     with kernels.fused(network):
-        return estimator(network, ids, progress=progress)
+        # An unknown family's blocks may pass more to each other than the residual state.
+        if network.is_known and needed <= room:
+            try:
+                return _block_by_block(network, ids, progress=progress)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+        return plain_jacobians(network, ids, progress=progress)
 
 
 def plain_jacobians(

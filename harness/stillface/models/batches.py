@@ -3,6 +3,7 @@
 Low-precision rounding depends on a batch's shape, so the plan is stored and a resumed run follows it.
 """
 
+import gc
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -32,6 +33,8 @@ def free_on_gpu(network: Network) -> int | None:
     """In bytes, on the first of the model's GPUs. None if it is on none."""
     if network.device.type != "cuda":
         return None
+    # An adapter that has been switched off waits for the collector.
+    gc.collect()
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(network.device)[0]
 

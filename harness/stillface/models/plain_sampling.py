@@ -28,24 +28,29 @@ def sample_plainly(
 ) -> list[list[int]]:
     def sample_batch(batch: list[int]) -> Arrays:
         tokens = np.full((len(batch), decoding.max_new_tokens), UNUSED)
-        streams, live = [requests[row].generator() for row in batch], list(range(len(batch)))
-        cache = DynamicCache(config=network.config)
-        mask, states = read_into(
-            cache, network, [requests[row].prompt for row in batch], known=[0] * len(batch)
-        )
+        streams, live = [requests[row].generator() for row in batch], np.arange(len(batch))
+        prompts = [tuple(requests[row].prompt) for row in batch]
+        distinct, cache = list(dict.fromkeys(prompts)), DynamicCache(config=network.config)
+        mask, states = read_into(cache, network, distinct, known=[0] * len(distinct))
+        # The cache's row for each live reply.
+        places = [distinct.index(prompt) for prompt in prompts]
         for step in range(decoding.max_new_tokens):
             tokens[live, step] = draw(
-                network.logits(states[live]), decoding, [streams[place] for place in live]
+                network.logits(states[places]), decoding, [streams[row] for row in live.tolist()]
             )
-            live = [place for place in live if tokens[place, step] not in stop_ids]
-            if not live or step + 1 == decoding.max_new_tokens:
+            going = ~np.isin(tokens[live, step], list(stop_ids))
+            live, places = live[going], np.array(places)[going].tolist()
+            if not places or step + 1 == decoding.max_new_tokens:
                 break
-            ids, positions = mask.new_tensor(tokens[:, step, None].clip(min=0)), mask.sum(dim=1, keepdim=True)
+            if places != list(range(len(mask))):
+                cache.reorder_cache(mask.new_tensor(places))
+                mask, places = mask[places], list(range(len(places)))
+            ids, positions = mask.new_tensor(tokens[live, step, None]), mask.sum(dim=1, keepdim=True)
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
             states = network.forward(ids, mask=mask, positions=positions, cache=cache)[:, 0]
         return {"tokens": tokens, "rows": np.array(batch)}
 
-    order = sorted(range(len(requests)), key=lambda row: -len(requests[row].prompt))
+    order = sorted(range(len(requests)), key=lambda row: (-len(requests[row].prompt), requests[row].prompt))
     sampled = run_batches(
         [order[start : start + rows] for start in range(0, len(order), rows)], sample_batch, work
     )

@@ -80,7 +80,10 @@ def _has_flash(query: Tensor) -> bool:
 
 
 def keeps_its_shape(network: Network) -> bool:
-    """On a GPU idle rows cost little, and at one shape no row's rounding depends on the others."""
+    """On a GPU idle rows cost little, and at one shape no row's rounding depends on the others.
+
+    The exception is a mixture, whose experts each take the rows that are sent to them.
+    """
     return network.device.type == "cuda"
 
 

@@ -94,6 +94,10 @@ def _resume(
     snapshot: Result | None, trained: Sequence[Tensor], optimizer: torch.optim.Optimizer
 ) -> list[float]:
     if snapshot is None:
+        # Made now, so that the first step's memory is judged with them in place, as a resumed one's is.
+        for parameter in trained:
+            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+            optimizer.state[parameter] = {"step": parameter.new_zeros((), dtype=torch.float32), **moments}
         return []
     state: dict[int, dict[str, Tensor]] = {}
     for key, array in snapshot.arrays.items():

@@ -210,3 +210,12 @@ def test_a_words_variants_are_its_distinct_single_tokens():
 
 def test_a_words_rank_is_that_of_its_best_variant():
     assert best_rank(torch.tensor([[5.0, 1, 3, 4], [0, 9, 1, 2]]), [1, 2]).tolist() == [3, 1]
+
+
+def test_a_lens_that_runs_out_of_memory_is_fitted_the_plain_way(store, monkeypatch):
+    def full(*_args, **_options):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(jacobian, "_weights", full)
+    with find("random:llama", store).open() as network:
+        assert gap(prompt_jacobians(network, IDS), jacobian.plain_jacobians(network, IDS)) < ROUNDING
