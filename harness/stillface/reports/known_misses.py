@@ -48,4 +48,9 @@ def record_misses(root: Path, runs: Sequence[Path]) -> None:
 
 
 if __name__ == "__main__":
-    record_misses(suite.locate(Path.cwd()), [Path(run) for run in sys.argv[1:]])
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    try:
+        record_misses(suite.locate(Path.cwd()), [Path(run) for run in sys.argv[1:]])
+    except InputError as error:
+        sys.exit(f"error: {error}")
