@@ -1,0 +1,39 @@
+"""What each release wrote still opens. The folders beside this file were written by those releases.
+
+The stored answer is made up, and was never asked of any API.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from replay.commands import verify
+
+from stillface.reports.readable import render
+from stillface.store import Store, staged
+from stillface.store.answers import Answers, Question
+
+pytestmark = pytest.mark.parametrize("release", ["0.1.0"])
+REQUEST = {"model": "claude-opus-5", "messages": [{"role": "user", "content": "Rate “this”."}]}
+
+
+@staged(version=1)
+def kept(work, *, texts):
+    pytest.fail("the stored result was not found")
+
+
+def test_its_report_verifies_and_gets_a_page(release, tmp_path):
+    run = Path(__file__).with_name(release) / "run"
+    verified = verify(run, cwd=tmp_path)
+    assert verified.exit_code == 0, verified.output
+    assert not render(run, tmp_path / "page").failures
+    assert "emotionality_falls" in (tmp_path / "page" / "report.html").read_text(encoding="utf-8")
+
+
+def test_its_store_gives_its_stages_and_paid_answers(release, tmp_path):
+    store = Store(shutil.copytree(Path(__file__).with_name(release) / "store", tmp_path / "store"))
+    result = store.get(kept("kept", texts=["NA", "007"]))
+    assert result.table["text"].tolist() == ["NA", "007"]
+    assert (result.arrays["states"].tolist(), result.facts) == ([[1, 0], [0, 1]], {"layer": 3})
+    receipt = Answers(store).get(Question("https://api.anthropic.com", REQUEST, 1))
+    assert receipt.response["content"][0]["text"] == "3"
