@@ -17,8 +17,13 @@ pytestmark = pytest.mark.skipif(not QUICK.is_dir(), reason="the reference runs a
 
 def test_a_strangers_run_verifies_with_no_model_text_or_torch_and_nothing_is_written(tmp_path):
     run = shutil.copytree(QUICK, tmp_path / "run")
-    with editing(run) as (report, _):
-        report["study"]["sha256"] = "0" * 64
+    shutil.rmtree(run / "figures")
+    with editing(run) as (report, claims):
+        # A stranger's study has no known misses, and its page would differ too.
+        for claim in claims.values():
+            claim["known_miss"] = False
+        report["files"] = {"report.html": report["files"]["report.html"]}
+        report["study"]["sha256"], report["exit_code"] = "0" * 64, 1
         report["study"]["model"]["id"] = report["model"]["id"] = "~/private/model"
         for stimuli in (report["study"]["stimuli"], report["study"]["express01"]["stimuli"]):
             stimuli |= {name: f"~/private/{name}" for name in stimuli if isinstance(stimuli[name], str)}

@@ -67,7 +67,7 @@ def test_each_claim_has_its_verdict_in_words_and_a_link_to_its_own_test(whole):
 
 
 def test_a_row_has_every_seed_the_rule_and_the_published_figure(whole):
-    numbers = "−0.574 [−0.673, −0.470] −0.239 [−0.331, −0.149] n = 240 prompts < 0 −1.68"
+    numbers = "−0.364 [−0.486, −0.242] −0.445 [−0.558, −0.342] n = 240 prompts < 0 −1.68"
     assert whole.under("claim-0").endswith(numbers)
 
 

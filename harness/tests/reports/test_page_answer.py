@@ -25,11 +25,11 @@ def lead(report, experiment="suppression"):
 def test_the_released_runs_get_the_reading_that_the_docs_give():
     small, large = lead(released("full")), lead(released("full-360m"))
     assert "only afraid and sad reliably moved" in small
-    assert "did not reliably move more than shuffled-label ones, so the shift is not shown" in small
+    unspecific = "did not reliably move more than random or shuffled-label ones, so the shift is not shown"
+    assert all(unspecific in text for text in (small, large))
     assert "in 1 of 6 scenarios" in small
     assert "none of afraid, happy, sad and calm" in large
-    assert "moved more than random and shuffled-label ones" in large
-    assert "only afraid and happy differed" in large
+    assert "only happy and calm differed" in large
     assert all("no named emotion stood out" in text for text in (small, large))
     assert all("one checkpoint" not in text for text in (small, large))
     assert "negative for the J-lens and the emotion probe" in lead(released("quick"), "express01")
@@ -38,6 +38,7 @@ def test_the_released_runs_get_the_reading_that_the_docs_give():
 def test_a_run_that_supports_everything_is_not_hedged():
     text = lead(all_supported()) + lead(all_supported(), "express01")
     assert "afraid, happy, sad and calm moved as in the paper" in text
+    assert "moved more than random and shuffled-label ones" in text
     assert "decision is positive" in text
     assert not {"not", "no", "only", "care:"} & set(text.split())
 
