@@ -142,8 +142,13 @@ class Reader:
             # A reference run's 171 directions take longer to draw.
             exec(text.replace('"reports/full-360m"', '"reports/RUN"'), self.names)
             return
-        self.suite.write(OWN_TEST, text if "import pytest" in text else f"import pytest\n{text}")
-        session = self.suite.run(OWN_TEST)
+        bundled = (self.suite.folder / "experiments").rglob("test_*.py")
+        if any(text.strip() in file.read_text("utf-8") for file in bundled):
+            # The page quotes one of the suite's own claims.
+            session = self.suite.run("-k", " or ".join(tests))
+        else:
+            self.suite.write(OWN_TEST, text if "import pytest" in text else f"import pytest\n{text}")
+            session = self.suite.run(OWN_TEST)
         assert {session.verdicts[test] for test in tests} <= {"supported", "refuted", "inconclusive"}, (
             session.output
         )
