@@ -3,12 +3,10 @@
 import re
 
 import pytest
+from claims.planted_suite import PlantedSuite
 from claims.suppression_world import COMPOSURE, EMOTIONS, OTHERS, SHIFT, TEMPLATES, FineTune, World
-from plugin.sessions import Suite
 
 from stillface.judges.local import CountingJudge
-from stillface.lab import Lab
-from stillface.plugin.run import Run
 
 # What takes each claim's effect away, in the world as a whole or in a fine-tune.
 WORLDS = {
@@ -47,21 +45,15 @@ FINE_TUNES = {
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    suite = Suite(tmp_path_factory.mktemp("planted"), "--model=random:llama", "--set=judge.kind=test")
-    suite.write(
-        "narratives.csv", "emotion,text\nglad,The sun came out at last.\nsad,The rain set in for good."
-    )
+    suite = PlantedSuite(tmp_path_factory.mktemp("planted"))
     files = sorted(suite.folder.glob("experiments/suppression/test_[1-6]_*.py"))
 
     def run(world, *, only=None):
         tables = world.tables()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("stillface.plugin.recording.check_study", lambda _lab, **_options: None)
-            patch.setattr(Lab, "table", lambda _lab, stage: tables[stage.name])
-            patch.setattr(Run, "facts", lambda _run, stage: {"prompt": stage.name})
             patch.setattr(CountingJudge, "deterministic", False)
             selection = [f"{file}::test_{only}" for file in files if _defines(file, only)] if only else files
-            session = suite.run("--set=stimuli.narratives=narratives.csv", "--tb=short", *map(str, selection))
+            session = suite.run_on(tables, "--tb=short", *map(str, selection))
         assert session.report["valid"], session.output
         return session
 

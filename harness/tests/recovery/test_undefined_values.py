@@ -6,13 +6,11 @@ Either its prompt is left out and `n` says so, as the preregistration allows, or
 import numpy as np
 import pandas as pd
 import pytest
+from claims.planted_suite import PlantedSuite
 from claims.suppression_world import World
 from express01 import runs, test_claims
-from plugin.sessions import Suite
 
 from stillface.express01.features import Readouts
-from stillface.lab import Lab
-from stillface.plugin.run import Run
 
 # A table, the column that is spoilt, and a claim that reads its last row.
 CASES = [
@@ -33,10 +31,7 @@ PROMPTS = 40
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    suite = Suite(tmp_path_factory.mktemp("undefined"), "--model=random:llama", "--set=judge.kind=test")
-    suite.write(
-        "narratives.csv", "emotion,text\nglad,The sun came out at last.\nsad,The rain set in for good."
-    )
+    suite = PlantedSuite(tmp_path_factory.mktemp("undefined"))
     files = list(suite.folder.glob("experiments/suppression/test_*.py"))
 
     def run(table, column, claim, *, value, rows):
@@ -49,11 +44,8 @@ def planted(tmp_path_factory):
             file for file in files if f"def test_{claim.partition('[')[0]}(" in file.read_text("utf-8")
         )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("stillface.plugin.recording.check_study", lambda _lab, **_options: None)
             patch.setattr("stillface.plugin.reporting.Reporter._complete", lambda _reporter, _folder: None)
-            patch.setattr(Lab, "table", lambda _lab, stage: tables[stage.name])
-            patch.setattr(Run, "facts", lambda _run, stage: {"prompt": stage.name})
-            return suite.run("--set=stimuli.narratives=narratives.csv", f"{file}::test_{claim}").claims[claim]
+            return suite.run_on(tables, f"{file}::test_{claim}").claims[claim]
 
     return run
 
