@@ -92,7 +92,7 @@ class WordSets:
         # In float64, which MPS lacks, one peak can be taken out for all the sets without any underflowing.
         values = (logits.cpu() if logits.is_mps else logits).double()
         peak = values.amax(dim=1, keepdim=True)
-        # Not in NumPy: its threads and torch's would take turns waiting for each other.
+        # On the model's device, so that only the sums go to the host.
         sums = torch.einsum("ri,vsi->rvs", (values - peak).exp(), values.new_tensor(self.weights))
         return (sums.log() + peak[:, :, None]).cpu().numpy()
 

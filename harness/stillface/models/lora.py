@@ -25,8 +25,10 @@ def shorten(model: nn.Module, *, frozen_as: torch.dtype | None = None) -> None:
     for layer in model.modules():
         if isinstance(layer, LoraLayer) and _is_plain(layer):
             layer.forward = partial(_forward, layer)
-            for part in (layer.lora_A, layer.lora_B) if frozen_as else ():
-                part.to(widened(part[ADAPTER].weight.new_empty(0, dtype=frozen_as)).dtype)
+            if frozen_as:
+                dtype = widened(layer.lora_A[ADAPTER].weight.new_empty(0, dtype=frozen_as)).dtype
+                layer.lora_A.to(dtype)
+                layer.lora_B.to(dtype)
 
 
 def _is_plain(layer: Any) -> bool:
@@ -39,12 +41,11 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
     outputs, flat = layer.base_layer(flat), widened(flat)
     scale = layer.scaling[ADAPTER]
     if layer.training and (rate := getattr(layer.lora_dropout[ADAPTER], "p", 0)):
-        # Off the CPU random numbers are cheap, and torch's dropout is one kernel.
-        flat, scale = (
-            (flat * keep_mask(flat, rate), scale / (1 - rate))
-            if flat.is_cpu
-            else (nn.functional.dropout(flat, rate), scale)
-        )
+        if flat.is_cpu:
+            flat, scale = flat * keep_mask(flat, rate), scale / (1 - rate)
+        else:
+            # There random numbers are cheap, and torch's dropout is one kernel.
+            flat = nn.functional.dropout(flat, rate)
     down, up = (part[ADAPTER].weight.to(flat.dtype) for part in (layer.lora_A, layer.lora_B))
     # A quantised layer's output may not be written to.
     add = Tensor.addmm_ if type(layer.base_layer) is nn.Linear else Tensor.addmm
