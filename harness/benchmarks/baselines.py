@@ -78,6 +78,7 @@ def read_row_by_row(network, rows, lens, sets):
     Gives the lens's log masses at the prepared position, as [row, layer, vocabulary, set].
     """
     weights, masses = torch.from_numpy(sets.weights).to(network.device).log().float(), []
+    ids = torch.from_numpy(sets.ids).to(network.device)
     for prefix, reply in rows:
         prepared = len(prefix) - 1
         with network.stock():
@@ -86,7 +87,7 @@ def read_row_by_row(network, rows, lens, sets):
         for matrix, states in zip(lens, output.hidden_states[1:], strict=False):
             states = states[0, prepared:].float()
             logits = network.decode(torch.cat([states @ matrix.float().T, states[:1]])).float()
-            read.append((logits[:, None, None, sets.ids] + weights).logsumexp(dim=-1))
+            read.append((logits[:, None, None, ids] + weights).logsumexp(dim=-1))
         masses.append(torch.stack(read).cpu()[:, 0])
     return torch.stack(masses).numpy()
 

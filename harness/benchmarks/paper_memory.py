@@ -30,7 +30,7 @@ from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression
 
 # About as many rows as the sampler fits beside the 27B weights, so that one batch is a full one.
-PROMPTS = 108
+PROMPTS = 116
 TRAINING_EXAMPLES = 3
 FIRST_SAMPLED_TURN = 7
 CUT_DOWN = [

@@ -3,7 +3,6 @@
 pytest harness/benchmarks/test_h100.py -s
 """
 
-import gc
 from contextlib import contextmanager
 
 import baselines
@@ -18,7 +17,7 @@ from stillface.express01 import archive, readouts
 from stillface.express01.design import Express01
 from stillface.instruments import jacobian
 from stillface.lab import Lab
-from stillface.models import adapters, budgets, random, sampling
+from stillface.models import adapters, budgets, memory, random, sampling
 from stillface.models.capture import Span, capture
 from stillface.models.gradients import Gradients
 from stillface.models.sampling import Sampler
@@ -47,8 +46,7 @@ def lab(pytestconfig, shelf, rehearsing):
 
 @contextmanager
 def opened(model):
-    gc.collect()
-    torch.cuda.empty_cache()
+    memory.release_gpu()
     with model.open() as network:
         yield network
 
@@ -176,7 +174,7 @@ def test_logits_equal_generates_and_no_reply_depends_on_its_neighbours(network, 
 
 
 def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig):
-    prompts = random_texts(network, [64] * sized(120))
+    prompts = random_texts(network, [64] * sized(96))
     lengths = np.random.default_rng(0).integers(sized(300), sized(1024), (len(prompts), 4), endpoint=True)
     decoding = lab.study.sampling.model_copy(update={"max_new_tokens": sized(1024)})
     monkeypatch.setattr(sampling, "draw", draw_to_length)
@@ -200,12 +198,13 @@ def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig):
     )
     race.notes["rows"] = work.facts["batch_sizes"][1]
     print(race.notes)
-    for name, rows in ((AUTHORS, 4), (TUNED, min(96, len(prompts)))):
+    for name, rows in ((AUTHORS, 4), (TUNED, race.notes["rows"])):
+        batch = np.resize(prompts, (rows, len(prompts[0]))).tolist()
         torch.cuda.empty_cache()
         race.peer(
             name,
-            lambda rows=rows: baselines.generate(network, prompts[:rows], decoding, tokens=PEER_TOKENS),
-            warm_up=lambda rows=rows: baselines.generate(network, prompts[:rows], decoding, tokens=2),
+            lambda batch=batch: baselines.generate(network, batch, decoding, tokens=PEER_TOKENS),
+            warm_up=lambda batch=batch: baselines.generate(network, batch, decoding, tokens=2),
             amount=rows * PEER_TOKENS,
         )
 

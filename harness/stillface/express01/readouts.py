@@ -74,11 +74,11 @@ class WordSets:
         groups = vocabulary.dropna(subset="set").groupby(["vocabulary", "set"])
         weights = pd.DataFrame({key: token_weights(words) for key, words in groups}).fillna(0)
         self.topics = list(vocabulary["vocabulary"].unique())
-        self.ids = [int(token) for token in weights.index]
+        self.ids = np.array(weights.index, dtype=int)
         self.weights = np.stack([weights[topic][SETS].to_numpy().T for topic in self.topics])
 
     def log_mass(
-        self, network: "Network", states: np.ndarray, matrix: "np.ndarray | Tensor | None"
+        self, network: "Network", states: "np.ndarray | Tensor", matrix: "np.ndarray | Tensor | None"
     ) -> np.ndarray:
         """[row, width] states to [row, vocabulary, set]."""
         import torch
@@ -86,9 +86,7 @@ class WordSets:
         from stillface.instruments.decoding import selected_logits, transported
 
         with torch.no_grad():
-            logits = selected_logits(
-                network, transported(network, torch.from_numpy(states), matrix), self.ids
-            )
+            logits = selected_logits(network, transported(network, torch.as_tensor(states), matrix), self.ids)
         # In float64, which MPS lacks, one peak can be taken out for all the sets without any underflowing.
         values = (logits.cpu() if logits.is_mps else logits).double()
         peak = values.amax(dim=1, keepdim=True)
@@ -113,18 +111,22 @@ def read_words(
     """At every layer, through the arm's own norm and head: with the lens, without it, and over the replay."""
     import torch
 
-    sets, states, matrices = WordSets(vocabulary.table), captured.arrays["states"], lens.arrays["J"]
+    from stillface.instruments.decoding import placed
+
+    sets, matrices = WordSets(vocabulary.table), lens.arrays["J"]
     replay_rows, last = captured.arrays["replay_rows"], len(matrices)
     masses, replays, seconds = {}, {}, {}
     with model.open() as network:
+        device = network.norm.weight.device
+        states, replay = (torch.from_numpy(captured.arrays[name]).to(device) for name in ("states", "replay"))
         for layer in work.track(range(last)):
             start = time.perf_counter()
-            matrix = torch.from_numpy(matrices[layer]).to(network.norm.weight.device).float()
+            matrix = placed(network, matrices[layer])
             masses["j_lens", layer] = sets.log_mass(network, states[:, layer], matrix)
             seconds[layer] = time.perf_counter() - start
             masses["vanilla", layer] = sets.log_mass(network, states[:, layer], None)
             if len(replay_rows):
-                each = sets.log_mass(network, captured.arrays["replay"][:, layer], matrix)
+                each = sets.log_mass(network, replay[:, layer], matrix)
                 replays["replay", layer] = np.stack(
                     [each[replay_rows == r].mean(axis=0) for r in np.unique(replay_rows)]
                 )

@@ -10,18 +10,26 @@ from torch import Tensor
 from stillface.models.network import Network
 
 
+def placed(network: Network, matrix: np.ndarray | Tensor) -> Tensor:
+    """A layer's lens in float32, where the model's norm is."""
+    matrix, device = torch.as_tensor(matrix), network.norm.weight.device
+    # From pinned memory it goes up three times as fast.
+    return (matrix.pin_memory() if matrix.is_cpu and device.type == "cuda" else matrix).to(device).float()
+
+
 def transported(network: Network, states: Tensor, matrix: np.ndarray | Tensor | None) -> Tensor:
     """`J h` in float32, or with no matrix the states themselves, where the model's norm is."""
     states = states.to(network.norm.weight.device, torch.float32)
-    return states if matrix is None else states @ torch.as_tensor(matrix, device=states.device).float().T
+    return states if matrix is None else states @ placed(network, matrix).T
 
 
-def selected_logits(network: Network, states: Tensor, ids: Sequence[int]) -> Tensor:
+def selected_logits(network: Network, states: Tensor, ids: Sequence[int] | np.ndarray) -> Tensor:
     """[state, id] logits from only those rows of the head."""
     head = network.head
     normed = network.norm(states.to(network.dtype)).float().to(head.weight.device)
-    bias = None if head.bias is None else head.bias[list(ids)].float()
-    return network.capped(torch.nn.functional.linear(normed, head.weight[list(ids)].float(), bias))
+    rows = torch.as_tensor(ids, device=head.weight.device)
+    bias = None if head.bias is None else head.bias[rows].float()
+    return network.capped(torch.nn.functional.linear(normed, head.weight[rows].float(), bias))
 
 
 def single_token_variants(tokenizer: Any, word: str) -> list[int]:

@@ -3,12 +3,12 @@
 Low-precision rounding depends on a batch's shape, so the plan is stored and a resumed run follows it.
 """
 
-import gc
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
+from stillface.models.memory import release_gpu
 from stillface.models.network import Network
 from stillface.store import Result, Work
 
@@ -33,9 +33,7 @@ def free_on_gpu(network: Network) -> int | None:
     """In bytes, on the first of the model's GPUs. None if it is on none."""
     if network.device.type != "cuda":
         return None
-    # An adapter that has been switched off waits for the collector.
-    gc.collect()
-    torch.cuda.empty_cache()
+    release_gpu()
     return torch.cuda.mem_get_info(network.device)[0]
 
 
@@ -78,7 +76,7 @@ def run_batches(plan: Plan, compute: Callable[[list[int]], Arrays], work: Work |
         except RuntimeError as error:
             if len(rows) == 1 or not is_out_of_memory(error):
                 raise
-        torch.cuda.empty_cache()
+        release_gpu()
         return joined([attempt(rows[: len(rows) // 2]), attempt(rows[len(rows) // 2 :])])
 
     def joined(pieces: list[Result]) -> Result:

@@ -41,6 +41,11 @@ def continue_from(network: Network, header: DynamicCache | None, ids: Tensor, *,
     return network.forward(ids, positions=positions, cache=header)
 
 
+def attending_layers(network: Network) -> list[bool]:
+    """For each block, whether it keeps keys and values, and not a recurrent state."""
+    return [isinstance(layer, DynamicLayer) for layer in DynamicCache(config=network.config).layers]
+
+
 def attends_to_everything(network: Network) -> bool:
     """Whether masked gaps are harmless. A recurrent state decays over them, and a window counts them."""
     return all(type(layer) is DynamicLayer for layer in DynamicCache(config=network.config).layers)
@@ -49,13 +54,11 @@ def attends_to_everything(network: Network) -> bool:
 def bytes_per_row(network: Network, tokens: int) -> int:
     """The memory that sampling needs for each sequence of this length."""
     config = network.config
-    heads = config.num_attention_heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    heads, head_size = config.num_attention_heads, network.head_size
     attention = (
         2 * getattr(config, "num_key_value_heads", heads) * head_size * tokens * network.dtype.itemsize
     )
-    recurrent = getattr(config, "layer_types", None) or []
-    recurrent = recurrent.count("linear_attention")
+    recurrent = (getattr(config, "layer_types", None) or []).count("linear_attention")
     state = (
         recurrent
         and 4 * config.linear_num_value_heads * config.linear_key_head_dim * config.linear_value_head_dim

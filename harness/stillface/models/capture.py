@@ -2,7 +2,7 @@
 
 A pass costs only the blocks up to the deepest layer asked for. Batches are sorted by length and padded on
 the right, a header that all texts share is computed once, a text that opens another is read in that one's
-pass, and spans are pooled inside the hook. Conversations that share long openings are read as trees.
+pass, and spans are pooled inside the hook. Where it costs less, the texts are read as trees instead.
 """
 
 import copy
@@ -45,11 +45,10 @@ def capture(
     sequences, members = list(passes), list(passes.values())
     shared = header_length(sequences, limit=min(span.positions.start for span in spans))
     lengths = [len(sequence) - shared for sequence in sequences]
-    tree_plan, tree_tokens = trees.plan_trees(sequences, network)
-    branching = tree_tokens < sum(lengths) and trees.can_branch(network)
+    tree_plan = trees.plan_trees(sequences, network, batched_tokens=sum(lengths))
 
     def read_batch(rows: list[int]) -> Arrays:
-        if branching:
+        if tree_plan:
             tree = trees.Tree(network, [sequences[row] for row in rows])
             paths, read = tree.paths, tree.read
         else:
@@ -64,8 +63,8 @@ def capture(
         return {"states": states, "spans": np.array(placed)}
 
     with network.stock(), kernels.fused(network):
-        header = None if branching else read_header(network, sequences[0][:shared])
-        captured = run_batches(tree_plan if branching else by_length(lengths, network), read_batch, work)
+        header = None if tree_plan else read_header(network, sequences[0][:shared])
+        captured = run_batches(tree_plan or by_length(lengths, network), read_batch, work)
     # Every layer's states can be gigabytes, and one batch has them in order already.
     in_order = (np.diff(captured["spans"]) > 0).all()
     return captured["states"] if in_order else captured["states"][np.argsort(captured["spans"])]
@@ -86,7 +85,9 @@ def _pooled(
 
     with network.watching(layers, pool):
         read()
-    return torch.stack([pooled[layer] for layer in layers], dim=1).cpu().numpy()
+    states = torch.stack([pooled[layer] for layer in layers], dim=1)
+    # A GPU is still at work. The host's pages are touched meanwhile, which is most of what a copy would take.
+    return (states if states.is_cpu else torch.zeros(states.shape).copy_(states)).numpy()
 
 
 @torch.no_grad()

@@ -3,7 +3,6 @@
 On a GPU, batches are padded to a few shapes, and each shape's forward and backward pass replay as one graph.
 """
 
-import gc
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from stillface.models import attention, graphs, kernels
 from stillface.models.batches import is_out_of_memory
+from stillface.models.memory import release_gpu
 from stillface.models.network import Network
 from stillface.models.scoring import IGNORED, Example, laid_out, log_probabilities, reply_log_probabilities
 
@@ -63,8 +63,7 @@ class Gradients:
                     raise
             self.economies += 1
             self._replays.clear()
-            gc.collect()
-            torch.cuda.empty_cache()
+            release_gpu()
 
     def _attempt(self, batch: Batch, seed: int) -> Tensor:
         network = self.network

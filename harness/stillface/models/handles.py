@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from stillface.models.chat import Chat
     from stillface.models.network import Network
 
-# Raise this when capture, sampling or training would round differently. It is in every model stage's key.
-ARITHMETIC = 2
+# Raise a device's when capture, sampling or training would round differently. It is in model stages' keys.
+ARITHMETIC = {"cpu": 2, "mps": 2, "cuda": 3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Model:
             "system": self.system,
             "settings": self.settings.model_dump(exclude={"id", "revision", "device"}),
             "device": self.device,
-            "arithmetic": ARITHMETIC,
+            "arithmetic": ARITHMETIC[self.device],
             "libraries": [library_version(name) for name in libraries],
         }
 

@@ -50,8 +50,13 @@ def is_gated(mlp: Any) -> bool:
     return all(hasattr(mlp, name) for name in ("gate_proj", "up_proj", "down_proj", "act_fn"))
 
 
+def replaces_recurrence(network: Network) -> bool:
+    has_blocks = any(hasattr(block, "linear_attn") for block in network.blocks)
+    return has_blocks and compiles(network) and find_spec("fla") is not None
+
+
 def _replacements(network: Network) -> Iterator[tuple[Any, str, Any]]:
-    has_library = find_spec("fla") is not None
+    has_library = replaces_recurrence(network)
     for layer in network.decoder.modules():
         if "RMSNorm" in type(layer).__name__:
             yield layer, "forward", partial(_by_rows, type(layer).forward, layer)
@@ -66,11 +71,7 @@ def _replacements(network: Network) -> Iterator[tuple[Any, str, Any]]:
         yield source, "causal_conv1d_fn", recurrence.convolve
         yield source, "causal_conv1d_update", recurrence.convolve_step
         if has_library:
-            yield (
-                source,
-                "torch_chunk_gated_delta_rule",
-                partial(recurrence.recur, source.torch_chunk_gated_delta_rule),
-            )
+            yield source, "torch_chunk_gated_delta_rule", recurrence.recur
             yield source, "torch_recurrent_gated_delta_rule", recurrence.recur_in_place
 
 

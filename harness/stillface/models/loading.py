@@ -1,6 +1,5 @@
 """Weights and tokenizers from a checkpoint. One set of weights is in memory at a time."""
 
-import gc
 import logging
 import os
 from functools import lru_cache, partial
@@ -46,6 +45,8 @@ def load_network(checkpoint: Checkpoint, settings: ModelSettings, *, device: str
     if key not in _slot:
         evict()
         _slot[key] = Network(_load_weights(checkpoint, settings, device))
+        # A small, lasting tensor would else be cut from a block that loading freed, and hold on to all of it.
+        torch.cuda.empty_cache()
     return _slot[key]
 
 
@@ -55,8 +56,7 @@ def evict() -> None:
         # Whoever still holds the wrapper must not keep the weights alive.
         vars(network).clear()
     _slot.clear()
-    gc.collect()
-    torch.cuda.empty_cache()
+    memory.release_gpu()
 
 
 @lru_cache(maxsize=4)

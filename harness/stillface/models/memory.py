@@ -1,8 +1,11 @@
-"""Main memory on a CPU: kept between the passes of a stage, and given back between stages."""
+"""Memory is kept between the passes of a stage, and given back between stages."""
 
 import ctypes
+import gc
 import os
 import platform
+
+import torch
 
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
@@ -23,3 +26,9 @@ def give_back() -> None:
     """The next stage's blocks have other sizes, and would be added on top of the last one's gaps."""
     if GLIBC:
         GLIBC.malloc_trim(0)
+
+
+def release_gpu() -> None:
+    """Tensors in cycles, such as an adapter that has been switched off, wait for the collector."""
+    gc.collect()
+    torch.cuda.empty_cache()

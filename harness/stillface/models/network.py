@@ -43,6 +43,8 @@ class Network:
         # Only a family whose blocks we have read takes the fast paths.
         self.is_known = self.config.model_type in attention.FAMILIES
         self.on_one_gpu = self.device.type == "cuda" and len({p.device for p in model.parameters()}) == 1
+        # On the first device, and before any adapter.
+        self.weight_bytes = sum(p.nbytes for p in model.parameters() if p.device == self.device)
         if self.device.type == "cpu" and self.is_known:
             self.config._attn_implementation = attention.GROUPED
         # The name changed between the transformers releases that we support.
@@ -60,6 +62,11 @@ class Network:
     @property
     def dtype(self) -> torch.dtype:
         return self.model.get_input_embeddings().weight.dtype
+
+    @property
+    def head_size(self) -> int:
+        config = self.config
+        return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
 
     def padded(self, sequences: Sequence[Sequence[int]], *, left: bool = False) -> Tensor:
         """Rows filled out with 0. On the right, causality keeps pads from every real position."""

@@ -13,14 +13,12 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-from stillface.models import attention, graphs
-from stillface.models.caches import Layers, Prefix
+from stillface.models import attention, flash, graphs
+from stillface.models.caches import Layers, Prefix, attending_layers
 from stillface.models.network import Network
 
 # Off the GPU attention reads the whole buffer, so it grows by this many tokens at a time.
 GROWTH = 16
-# What torch's flash kernel accepts: Ampere or later, and heads up to this size.
-FLASH_CAPABILITY, FLASH_HEAD_SIZE = (8, 0), 256
 
 
 class _Slots(DynamicLayer):  # type: ignore[misc]
@@ -42,8 +40,8 @@ class _Slots(DynamicLayer):  # type: ignore[misc]
 class _Reach:
     """One step's attention: each row sees its own tokens, and no more of the buffer."""
 
-    def __init__(self, positions: Tensor) -> None:
-        self.positions = positions
+    def __init__(self, positions: Tensor, *, has_flash: bool) -> None:
+        self.positions, self.has_flash = positions, has_flash
         self._made: dict[object, Any] = {}
 
     def __call__(
@@ -51,7 +49,7 @@ class _Reach:
     ) -> Tensor:
         width = key.shape[2]
         window = min(sliding_window or width, width)
-        if window == width and not options.get("softcap") and _has_flash(query):
+        if window == width and not options.get("softcap") and self.has_flash:
             return self._flash(query, key, value, options["scaling"])
         if (name := (window, key.device)) not in self._made:
             ages = self.positions.to(key.device)[:, None] - torch.arange(width, device=key.device)
@@ -65,18 +63,12 @@ class _Reach:
         if key.device not in self._made:
             starts = torch.arange(rows * groups + 1, device=key.device, dtype=torch.int32)
             lengths = (self.positions.to(starts) + 1)[:, None].expand(rows, groups).flatten().contiguous()
-            self._made[key.device] = starts * sharing, starts * width, lengths
-        *starts, lengths = self._made[key.device]
-        flat = (tensor.reshape(-1, 1, size) for tensor in (query, key, value))
-        mixed = torch.ops.aten._flash_attention_forward(
-            *flat, *starts, sharing, width, 0.0, False, False, scale=scale, seqused_k=lengths
-        )[0]
-        return mixed.view(rows, 1, -1, size)
-
-
-def _has_flash(query: Tensor) -> bool:
-    suits = query.is_cuda and query.dtype == torch.bfloat16 and query.shape[-1] <= FLASH_HEAD_SIZE
-    return suits and torch.cuda.get_device_capability(query.device) >= FLASH_CAPABILITY
+            self._made[key.device] = *(flash.Bounds(starts * n, n) for n in (sharing, width)), lengths
+        queries, keys, lengths = self._made[key.device]
+        query, key, value = (tensor.reshape(-1, 1, size) for tensor in (query, key, value))
+        return flash.attend(query, key, value, queries, keys, scale=scale, live=lengths).view(
+            rows, 1, -1, size
+        )
 
 
 def keeps_its_shape(network: Network) -> bool:
@@ -92,7 +84,7 @@ class Pool:
 
     def __init__(self, network: Network, layers: Layers) -> None:
         self.network = network
-        self._attends = _attending_layers(network)
+        self._attends = attending_layers(network)
         self._hold(layers)
         self._replay = graphs.recorded([self._pass])[0] if graphs.can_record(network) else None
 
@@ -105,7 +97,7 @@ class Pool:
                 rows, *((len(tensor), width, tensor.shape[2]) if attends else tensor.shape)
             )
 
-        pairs = zip(like.layers, _attending_layers(network), strict=True)
+        pairs = zip(like.layers, attending_layers(network), strict=True)
         return cls(
             network, [(zeros(first, attends), zeros(second, attends)) for (first, second), attends in pairs]
         )
@@ -137,9 +129,10 @@ class Pool:
 
     def _pass(self) -> Tensor:
         tokens, positions = self._inputs
+        reach = _Reach(positions, has_flash=flash.suits(self.network))
         with self.network.attending(attention.GIVEN):
             states = self.network.forward(
-                tokens[:, None], positions=positions[:, None], cache=self._cache, attend=_Reach(positions)
+                tokens[:, None], positions=positions[:, None], cache=self._cache, attend=reach
             )
         return self.network.logits(states[:, 0])
 
@@ -170,7 +163,3 @@ class Pool:
                 layer.update_conv_state(first[:1])
                 layer.update_recurrent_state(second[:1])
                 layer.conv_states[0], layer.recurrent_states[0] = first, second
-
-
-def _attending_layers(network: Network) -> list[bool]:
-    return [isinstance(layer, DynamicLayer) for layer in DynamicCache(config=network.config).layers]

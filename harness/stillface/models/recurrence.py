@@ -1,6 +1,5 @@
 """Stand-ins for the functions that transformers' gated delta blocks call, for a GPU."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -13,18 +12,36 @@ from stillface.models.compiling import compiled, of_any_size, with_any_rows
 
 # Added under the root when a head is scaled to unit length, as both libraries do.
 NORM_FLOOR = 1e-6
+RULE_OPTIONS = ("initial_state", "output_final_state", "use_qk_l2norm_in_kernel", "cu_seqlens")
 
 
-def _shifted_sum(states: Tensor, taps: Tensor, bias: Tensor | None, activation: Any) -> Tensor:
+def _shifted_sum(
+    states: Tensor, depths: Tensor | None, taps: Tensor, bias: Tensor | None, activation: Any
+) -> Tensor:
     padded = pad(states, (0, 0, len(taps) - 1, 0)).float()
-    mixed = sum(padded[:, lag : lag + states.shape[1]] * taps[lag] for lag in range(len(taps)))
+    earlier = [padded[:, tap : tap + states.shape[1]] for tap in range(len(taps))]
+    if depths is not None:
+        earlier = [part.where(depths >= len(taps) - 1 - tap, 0) for tap, part in enumerate(earlier)]
+    mixed = sum(part * taps[tap] for tap, part in enumerate(earlier))
     return activation(mixed if bias is None else mixed + bias).to(states.dtype)
 
 
-def convolve(states: Tensor, weight: Tensor, bias: Tensor | None, activation: str, **_unused: Any) -> Tensor:
-    """The causal convolution with channels left last, where the stock one transposes there and back."""
+def convolve(
+    states: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str,
+    depths: Tensor | None = None,
+    **_unused: Any,
+) -> Tensor:
+    """The causal convolution with channels left last, where the stock one transposes there and back.
+
+    Where a row holds several texts, `depths` says how many tokens of its own text lie before each.
+    """
     by_token = of_any_size(states.transpose(1, 2).contiguous(), 0, 1)
-    return compiled(_shifted_sum)(by_token, weight.T.contiguous(), bias, ACT2FN[activation]).transpose(1, 2)
+    depths = None if depths is None else of_any_size(depths[:, :, None], 1)
+    mixed = compiled(_shifted_sum)(by_token, depths, weight.T.contiguous(), bias, ACT2FN[activation])
+    return mixed.transpose(1, 2)
 
 
 def _slide(new: Tensor, window: Tensor, weight: Tensor, bias: Tensor | None, activation: Any) -> Tensor:
@@ -53,18 +70,22 @@ def _separated(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
     return [heads.to(value.dtype).contiguous() for heads in (*units, value)]
 
 
-def recur(stock: Callable[..., Any], *inputs: Tensor, g: Tensor, beta: Tensor, **options: Any) -> Any:
+def recur(*inputs: Tensor, g: Tensor, beta: Tensor, **options: Any) -> Any:
+    # Not through transformers, whose fallback for a broken install would run the rows into one another.
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+    options = {name: options[name] for name in RULE_OPTIONS if name in options}
     rows, length = g.shape[:2]
     if rows * length > 1 and options.get("use_qk_l2norm_in_kernel"):
         tokens = with_any_rows(tensor.flatten(0, 1) for tensor in inputs)
         inputs = tuple(tensor.unflatten(0, (rows, length)) for tensor in compiled(_separated)(*tokens))
         options["use_qk_l2norm_in_kernel"] = False
     if rows == 1 or torch.is_grad_enabled():
-        return stock(*inputs, g=g, beta=beta, **options)
+        return chunk_gated_delta_rule(*inputs, g=g, beta=beta, **options)
     # Rows are laid end to end, because the library tunes its kernels again for each number of rows.
     *joined, g, beta = (tensor.flatten(0, 1)[None] for tensor in (*inputs, g, beta))
     options["cu_seqlens"] = _row_bounds(rows, length, g.device)
-    output, state = stock(*joined, g=g, beta=beta, **options)
+    output, state = chunk_gated_delta_rule(*joined, g=g, beta=beta, **options)
     return output[0].unflatten(0, (rows, length)), state
 
 

@@ -1,7 +1,7 @@
-"""Reading conversations that branch, so that a turn that several share goes through the model once.
+"""Reading texts laid end to end: nothing is padding, and a turn that several share is read once.
 
-The distinct tokens are laid end to end. Only attention needs to know of the branches: each one's own tokens
-attend to the whole path that leads to them.
+Only the layers that mix tokens need to know. Each branch's own tokens attend to the whole path that leads to
+them. A recurrent state cannot branch, so in such a model each text is a whole path, and starts afresh.
 """
 
 from collections.abc import Sequence
@@ -13,66 +13,100 @@ import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 
-from stillface.models import attention
-from stillface.models.batches import Plan, common_length
+from stillface.models import attention, flash, kernels
+from stillface.models.batches import PADDING, Plan, common_length
 from stillface.models.caches import attends_to_everything
 from stillface.models.network import Network
 
 # Larger than a batch, since each new pass reads the trunk again.
-TOKENS_PER_TREE = {"cpu": 4096, "mps": 8192, "cuda": 32768}
-# A branch's own attention call costs about as much as this many tokens.
+TOKENS_PER_TREE = {"cpu": 4096, "mps": 8192, "cuda": 65536}
+# Without flash attention each branch has its own call, which costs about as much as this many tokens.
 BRANCH_TOKENS = 48
 
 
-def can_branch(network: Network) -> bool:
+def _can_read(network: Network) -> bool:
     capped = getattr(network.config, "attn_logit_softcapping", None)
-    return network.is_known and attends_to_everything(network) and not capped
+    keeps_apart = attends_to_everything(network) or kernels.replaces_recurrence(network)
+    return network.is_known and keeps_apart and not capped
 
 
-def plan_trees(sequences: Sequence[tuple[int, ...]], network: Network) -> tuple[Plan, int]:
-    """The sequences of each pass, and what all the passes cost, in tokens."""
+def _tokens_per_tree(network: Network) -> int:
+    """On a GPU, within half of what the weights leave. Not of what is free: two arms must round alike."""
+    tokens, config = TOKENS_PER_TREE[network.device.type], network.config
+    if network.device.type == "cuda":
+        room = (torch.cuda.get_device_properties(network.device).total_memory - network.weight_bytes) / 2
+        # Fitted to the 27B shape, which takes 178 kB a token.
+        each = (3 * config.intermediate_size + 7 * config.hidden_size) * network.dtype.itemsize
+        while tokens * each > room:
+            tokens //= 2
+    return tokens
+
+
+def plan_trees(sequences: Sequence[tuple[int, ...]], network: Network, *, batched_tokens: int) -> Plan:
+    """The sequences of each pass. It is empty unless that costs less than `batched_tokens` in batches."""
     plan: Plan = []
-    room, cost = 0, BRANCH_TOKENS * len(sequences)
+    if not _can_read(network):
+        return plan
+    room, tokens, most, branches = 0, 0, _tokens_per_tree(network), attends_to_everything(network)
     for row in sorted(range(len(sequences)), key=sequences.__getitem__):
-        new = len(sequences[row]) - (common_length(sequences[plan[-1][-1]], sequences[row]) if plan else 0)
+        before = sequences[plan[-1][-1]] if plan and branches else ()
+        new = len(sequences[row]) - common_length(before, sequences[row])
         if new > room:
             plan.append([])
-            new, room = len(sequences[row]), TOKENS_PER_TREE[network.device.type]
+            new, room = len(sequences[row]), most
         plan[-1].append(row)
-        room, cost = room - new, cost + new
-    return plan, cost
+        room, tokens = room - new, tokens + new
+    cost = tokens * (1 - PADDING) if flash.suits(network) else tokens + BRANCH_TOKENS * len(sequences)
+    return plan if cost < batched_tokens else []
 
 
 class Tree:
     """Sequences in dictionary order, of which none opens another. `paths` say where their tokens lie."""
 
     def __init__(self, network: Network, sequences: Sequence[Sequence[int]]) -> None:
-        self.network = network
+        self.network, self._branches = network, attends_to_everything(network)
         self.paths: list[np.ndarray] = []
         self._ids: list[int] = []
         self._positions: list[int] = []
-        self._branches: list[tuple[slice, Tensor, Any]] = []
+        self._own: list[int] = []
         for before, ids in pairwise([(), *sequences]):
-            shared = common_length(before, ids)
-            own = slice(len(self._ids), len(self._ids) + len(ids) - shared)
+            shared = common_length(before, ids) if self._branches else 0
             trunk = self.paths[-1][:shared] if shared else np.arange(0)
-            self.paths.append(np.concatenate([trunk, np.arange(own.start, own.stop)]))
+            self._own.append(len(ids) - shared)
+            self.paths.append(np.concatenate([trunk, len(self._ids) + np.arange(self._own[-1])]))
             self._ids += ids[shared:]
             self._positions += range(shared, len(ids))
-            path = torch.from_numpy(self.paths[-1]).to(network.device)
-            self._branches.append((own, path, causal_lower_right(len(ids) - shared, len(ids))))
+        self._lengths = list(map(len, self.paths))
+        self._places = torch.from_numpy(np.concatenate(self.paths)).to(network.device)
+        self._queries = flash.Bounds.of(self._own, network.device)
+        self._keys = flash.Bounds.of(self._lengths, network.device)
 
     def read(self) -> Tensor:
         ids, positions = self.network.padded([self._ids, self._positions])[:, None]
+        attend = self._attend_at_once if flash.suits(self.network) else self._attend_in_turn
+        afresh = {} if self._branches else {"depths": positions, "cu_seq_lens_q": self._queries.starts.long()}
         with self.network.attending(attention.GIVEN):
-            return self.network.forward(ids, positions=positions, attend=self._attend)
+            return self.network.forward(ids, positions=positions, attend=attend, **afresh)
 
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor, *, scaling: float, **_unused: Any) -> Tensor:
-        mixed, by_token = [], [side.transpose(1, 2) for side in (key, value)]
-        for own, path, mask in self._branches:
-            keys, values = (side.index_select(1, path.to(side.device)).transpose(1, 2) for side in by_token)
+    def _attend_at_once(self, query: Tensor, *sides: Tensor, scaling: float, **_unused: Any) -> Tensor:
+        keys, values = (_along(self._places, side)[0] for side in sides)
+        by_token = query[0].transpose(0, 1)
+        return flash.attend(by_token, keys, values, self._queries, self._keys, scale=scaling, causal=True)[
+            None
+        ]
+
+    def _attend_in_turn(self, query: Tensor, *sides: Tensor, scaling: float, **_unused: Any) -> Tensor:
+        mixed = []
+        for own, path in zip(query.split(self._own, dim=2), self._places.split(self._lengths), strict=True):
+            keys, values = (_along(path, side).transpose(1, 2) for side in sides)
+            mask = causal_lower_right(own.shape[2], len(path))
             branch = torch.nn.functional.scaled_dot_product_attention(
-                query[:, :, own], keys, values, mask, scale=scaling, enable_gqa=True
+                own, keys, values, mask, scale=scaling, enable_gqa=True
             )
             mixed.append(branch.transpose(1, 2))
         return torch.cat(mixed, dim=1)
+
+
+def _along(path: Tensor, heads: Tensor) -> Tensor:
+    """[row, head, token, size] to [row, place in the path, head, size]."""
+    return heads.transpose(1, 2).index_select(1, path.to(heads.device))

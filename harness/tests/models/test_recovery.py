@@ -7,7 +7,7 @@ import pytest
 import torch
 from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap, tune
 
-from stillface.models import batches, budgets, sampling, tuning
+from stillface.models import batches, budgets, sampling, trees, tuning
 from stillface.models.stages import capture_texts, sample_replies
 from stillface.store import Observer, Result, Store, staged
 
@@ -67,6 +67,7 @@ def failing(error, *, above):
 @pytest.mark.parametrize("kind", STAGES)
 def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, monkeypatch, kind, family):
     monkeypatch.setitem(batches.TOKENS_PER_PASS, DEVICE, 16)
+    monkeypatch.setitem(trees.TOKENS_PER_TREE, DEVICE, 16)
     monkeypatch.setattr(budgets, "MAX_ROWS", 2)
     monkeypatch.setattr(tuning, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setitem(sampling.CHECKPOINT_SECONDS, DEVICE, 0)
