@@ -27,13 +27,13 @@ def test_laid_out_weights_give_the_plain_products_and_follow_an_edit(store):
 def test_a_large_key_bias_does_not_blur_our_attention(store):
     model = find("random:qwen2", store, dtype="bfloat16")
     with model.open() as network:
-        for block in network.blocks:
-            # In the slowest channel of each rotation, so that it adds nearly the same to every score.
-            block.self_attn.k_proj.bias[7::16] = block.self_attn.q_proj.bias[7::16] = 60
-        ids = network.padded([model.chat.prompt(TEXTS[2])])
-        with network.attending(attention.GROUPED):
-            ours = network.forward(ids)
-        with network.stock():
-            plain = network.forward(ids)
+        # The first block, where both kernels get the same inputs. The bias magnifies any later difference.
+        layer, mixed = network.blocks[0].self_attn, []
+        # In the slowest channel of each rotation, so that it adds nearly the same to every score.
+        layer.k_proj.bias[7::16] = layer.q_proj.bias[7::16] = 60
+        layer.o_proj.register_forward_pre_hook(lambda _, inputs: mixed.append(inputs[0]))
+        for kernel in (network.attending(attention.GROUPED), network.stock()):
+            with kernel:
+                network.forward(network.padded([model.chat.prompt(TEXTS[2])]))
     loading.evict()
-    assert gap(ours, plain) < 0.1
+    assert gap(*mixed) < 0.02
