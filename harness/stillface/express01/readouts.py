@@ -113,12 +113,12 @@ def read_words(
 
     from stillface.instruments.decoding import placed
 
-    sets, matrices = WordSets(vocabulary.table), lens.arrays["J"]
+    sets, states, matrices = WordSets(vocabulary.table), captured.arrays["states"], lens.arrays["J"]
     replay_rows, last = captured.arrays["replay_rows"], len(matrices)
     masses, replays, seconds = {}, {}, {}
     with model.open() as network:
-        device = network.norm.weight.device
-        states, replay = (torch.from_numpy(captured.arrays[name]).to(device) for name in ("states", "replay"))
+        # In one copy. `states` go a layer at a time, since `screen` may have any number of them.
+        replay = torch.from_numpy(captured.arrays["replay"]).to(network.norm.weight.device)
         for layer in work.track(range(last)):
             start = time.perf_counter()
             matrix = placed(network, matrices[layer])

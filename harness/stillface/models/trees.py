@@ -91,9 +91,8 @@ class Tree:
     def _attend_at_once(self, query: Tensor, *sides: Tensor, scaling: float, **_unused: Any) -> Tensor:
         keys, values = (_along(self._places, side)[0] for side in sides)
         by_token = query[0].transpose(0, 1)
-        return flash.attend(by_token, keys, values, self._queries, self._keys, scale=scaling, causal=True)[
-            None
-        ]
+        mixed = flash.attend(by_token, keys, values, self._queries, self._keys, scale=scaling, causal=True)
+        return mixed[None]
 
     def _attend_in_turn(self, query: Tensor, *sides: Tensor, scaling: float, **_unused: Any) -> Tensor:
         mixed = []
