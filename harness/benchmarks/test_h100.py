@@ -173,8 +173,21 @@ def test_logits_equal_generates_and_no_reply_depends_on_its_neighbours(network, 
         assert Sampler(network, decoding, stop_ids={STOP}).sample(requests[::-1]) == replies[::-1]
 
 
-def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig):
-    prompts = random_texts(network, [64] * sized(96))
+@pytest.fixture
+def adapter(network, lab):
+    """Switched on as a finished fine-tune is."""
+    config = LoraConfig(**adapters.lora_settings(network, lab.study.training), init_lora_weights=False)
+    with adapters.attached(network, config) as adapted:
+        weights = {name: tensor.cpu() for name, tensor in adapters.get_weights(adapted).items()}
+    with adapters.attached(network, config, weights):
+        yield
+
+
+@pytest.mark.parametrize(("count", "treated"), [(96, False), (240, True)], ids=["base", "treated"])
+def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig, request, count, treated):
+    if treated:
+        request.getfixturevalue("adapter")
+    prompts = random_texts(network, [64] * sized(count))
     lengths = np.random.default_rng(0).integers(sized(300), sized(1024), (len(prompts), 4), endpoint=True)
     decoding = lab.study.sampling.model_copy(update={"max_new_tokens": sized(1024)})
     monkeypatch.setattr(sampling, "draw", draw_to_length)
@@ -190,7 +203,7 @@ def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig):
 
     work = unstored(series=int, facts={})
     race.ours(
-        f"27B: sampling {lengths.size} replies of 300-1,024 tokens",
+        f"27B: sampling {lengths.size} replies of 300-1,024 tokens" + ", with an adapter" * treated,
         lambda: sample(lengths),
         warm_up=lambda: sample(np.full((8, 4), sized(8))[: len(prompts)]),
         amount=lengths.sum(),

@@ -29,7 +29,7 @@ class Rates:
 CPU = Rates("two CPU cores", 2950 * 106e6 * 25 / 30, 1100 * 135e6, 560 * 135e6, 15e9, float32=1.5)
 # Qwen3.5-27B's shape, with 24.4B in its blocks. Capture went through 54 of the 64. Memory bounds its
 # sampling, whose arithmetic is taken to be as fast as capture's. float32 was not measured.
-_H100_READING = 104e3 / 7.8 * 24.4e9 * 54 / 64
+_H100_READING = 103e3 / 7.3 * 24.4e9 * 54 / 64
 GPU = Rates("one H100", _H100_READING, _H100_READING, 640 / 0.17 * 25.6e9, 2.4e12, float32=8)
 
 
