@@ -63,9 +63,8 @@ def test_capture(race, lab, network, prompts, readers, kind, count):
     def read(texts):
         return capture(network, list(map(Span, tokenizer(texts).input_ids)), layers=[LAYER])[:, 0]
 
-    rounds = 3 if count < 100 else 1
     ours = race.ours(
-        f"capture of {count} {kind}", lambda: read(texts), warm_up=lambda: read(texts[:8]), rounds=rounds
+        f"capture of {count} {kind}", lambda: read(texts), warm_up=lambda: read(texts[:8]), rounds=3
     )
     for name, reader in readers.items():
         theirs = []
@@ -73,7 +72,7 @@ def test_capture(race, lab, network, prompts, readers, kind, count):
             name,
             lambda r=reader, t=theirs: t.append(r(texts)),
             warm_up=lambda r=reader: r(texts[:8]),
-            rounds=rounds,
+            rounds=3,
         )
         assert error(ours, theirs[0]) < 0.05
 
