@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pandas as pd
 import pytest
@@ -22,6 +23,7 @@ def test_a_strangers_run_verifies_with_no_model_text_or_torch_and_nothing_is_wri
         # A stranger's study has no known misses, and its page would differ too.
         for claim in claims.values():
             claim["known_miss"] = False
+        report["versions"]["stillface"] = version("stillface")
         report["files"] = {"report.html": report["files"]["report.html"]}
         report["study"]["sha256"], report["exit_code"] = "0" * 64, 1
         report["study"]["model"]["id"] = report["model"]["id"] = "~/private/model"
@@ -71,6 +73,8 @@ def tampered(tmp_path_factory):
         report["claims"].append({**claims["corpus_is_usable"], "id": "model_is_content"})
         report["suppression"]["replies"]["base"]["emotionality"] += 0.01
         report["express01"]["pooled_mae"]["flattering"] = 0.1
+        # What another version's report lacks is only noted.
+        report["versions"]["stillface"] = version("stillface")
         del report["express01"]["rows"]
         del report["tables"]["ribbons"]
     return verify(run, cwd=run)
