@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from stillface.models import kernels
-from stillface.models.batches import is_out_of_memory
+from stillface.models.batches import budget_on_gpu, is_out_of_memory
 from stillface.models.compiling import compiled, compiles
 from stillface.models.network import Network
 from stillface.models.patches import replaced
@@ -37,11 +37,7 @@ Progress = Callable[[float, float], None]
 def prompt_jacobians(network: Network, ids: Sequence[int], *, progress: Progress | None = None) -> Tensor:
     """[source layer, output, input] in float32, for every layer below the last."""
     needed = 2 * len(ids) * network.config.hidden_size**2 * network.dtype.itemsize
-    room = HOST_BUDGET
-    if network.device.type == "cuda":
-        # From the card's size and not from what is free now, so that a resumed fit chooses the same way.
-        here = (weight.nbytes for weight in network.model.parameters() if weight.device == network.device)
-        room = (torch.cuda.get_device_properties(network.device).total_memory - sum(here)) // 2
+    room = budget_on_gpu(network) if network.device.type == "cuda" else HOST_BUDGET
     with kernels.fused(network):
         # An unknown family's blocks may pass more to each other than the residual state.
         if network.is_known and needed <= room:

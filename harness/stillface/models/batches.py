@@ -37,6 +37,11 @@ def free_on_gpu(network: Network) -> int | None:
     return torch.cuda.mem_get_info(network.device)[0]
 
 
+def budget_on_gpu(network: Network) -> int:
+    """Half of what the weights leave. Not of what is free, so that each arm and each rerun chooses alike."""
+    return (torch.cuda.get_device_properties(network.device).total_memory - network.weight_bytes) // 2
+
+
 def by_length(lengths: Sequence[int], network: Network) -> Plan:
     """Batches of similar length, so that little is padding. The longest is first, to fail early."""
     plan: Plan = []

@@ -5,6 +5,7 @@ them. A recurrent state cannot branch, so in such a model each text is a whole p
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 
 from stillface.models import attention, flash, kernels
-from stillface.models.batches import PADDING, Plan, common_length
+from stillface.models.batches import PADDING, Plan, budget_on_gpu, common_length
 from stillface.models.caches import attends_to_everything
 from stillface.models.network import Network
 
@@ -31,10 +32,9 @@ def _can_read(network: Network) -> bool:
 
 
 def _tokens_per_tree(network: Network) -> int:
-    """On a GPU, within half of what the weights leave. Not of what is free: two arms must round alike."""
     tokens, config = TOKENS_PER_TREE[network.device.type], network.config
     if network.device.type == "cuda":
-        room = (torch.cuda.get_device_properties(network.device).total_memory - network.weight_bytes) / 2
+        room = budget_on_gpu(network)
         # Fitted to the 27B shape, which takes 178 kB a token.
         each = (3 * config.intermediate_size + 7 * config.hidden_size) * network.dtype.itemsize
         while tokens * each > room:
@@ -94,11 +94,14 @@ class Tree:
         mixed = flash.attend(by_token, keys, values, self._queries, self._keys, scale=scaling, causal=True)
         return mixed[None]
 
+    @cached_property
+    def _masks(self) -> list[Tensor]:
+        return list(map(causal_lower_right, self._own, self._lengths))
+
     def _attend_in_turn(self, query: Tensor, *sides: Tensor, scaling: float, **_unused: Any) -> Tensor:
-        mixed = []
-        for own, path in zip(query.split(self._own, dim=2), self._places.split(self._lengths), strict=True):
+        mixed, paths = [], self._places.split(self._lengths)
+        for own, path, mask in zip(query.split(self._own, dim=2), paths, self._masks, strict=True):
             keys, values = (_along(path, side).transpose(1, 2) for side in sides)
-            mask = causal_lower_right(own.shape[2], len(path))
             branch = torch.nn.functional.scaled_dot_product_attention(
                 own, keys, values, mask, scale=scaling, enable_gqa=True
             )
