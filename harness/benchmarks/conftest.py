@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from stillface.store import Store
 
 RESULTS = Path(__file__).parents[2] / "reports" / "benchmarks"
+PRODUCTS = re.compile("nvjet|gemm|aten::mm", re.IGNORECASE)
 
 
 def pytest_addoption(parser):
@@ -24,6 +26,11 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def rehearsing(pytestconfig):
     return pytestconfig.getoption("rehearse")
+
+
+@pytest.fixture
+def sized(rehearsing):
+    return lambda size: max(2, size // 32) if rehearsing else size
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +49,16 @@ def seconds_for(run):
     start = time.perf_counter()
     finished(run)
     return time.perf_counter() - start
+
+
+def kernels_of(run):
+    """Each kernel's seconds, launches and name, the slowest first."""
+    on_gpu = torch.cuda.is_available()
+    activity = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
+    with torch.profiler.profile(activities=[activity]) as profile:
+        finished(run)
+    own = "self_device_time_total" if on_gpu else "self_cpu_time_total"
+    return sorted(((getattr(e, own) / 1e6, e.count, e.key) for e in profile.key_averages()), reverse=True)
 
 
 class Race:
@@ -77,17 +94,15 @@ class Race:
     def figure(self, seconds):
         return float(f"{1 / seconds if self.unit.endswith('/s') else seconds:.4g}")
 
+    def note_products(self, run):
+        products = [seconds for seconds, _, name in kernels_of(run) if PRODUCTS.search(name)]
+        self.notes["seconds_in_matrix_products"] = round(sum(products), 3)
+
     def profile(self, run, file):
-        on_gpu = torch.cuda.is_available()
-        activity = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
-        with torch.profiler.profile(activities=[activity]) as profile:
-            finished(run)
-        own = "self_device_time_total" if on_gpu else "self_cpu_time_total"
-        events = sorted(profile.key_averages(), key=lambda event: -getattr(event, own))
-        total = sum(getattr(event, own) for event in events)
-        lines = [f"{getattr(e, own) / 1000:9.1f} ms {e.count:7} {e.key[:150]}" for e in events[:40]]
+        kernels = kernels_of(run)
+        lines = [f"{1000 * seconds:9.1f} ms {count:7} {name[:150]}" for seconds, count, name in kernels[:40]]
         with file.open("a") as table:
-            table.write("\n".join([f"{total / 1000:9.1f} ms in all", *lines, ""]))
+            table.write("\n".join([f"{1000 * sum(row[0] for row in kernels):9.1f} ms in all", *lines, ""]))
 
 
 @pytest.fixture
@@ -100,7 +115,7 @@ def race(benchmark, request):
     machine = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
     about = {"machine": machine, "threads": torch.get_num_threads()}
     about |= {name: version(name) for name in ("torch", "transformers", "peft")}
-    file = option("results") / f"{request.path.stem.removeprefix('test_')}.json"
+    file = option("results") / ("cpu.json" if request.path.stem == "test_cpu" else "h100.json")
     rows = [
         row for row in (json.loads(file.read_text()) if file.exists() else []) if row["work"] != race.work
     ]

@@ -3,24 +3,22 @@
 pytest harness/benchmarks/test_h100.py -s
 """
 
-from contextlib import contextmanager
-
 import baselines
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from workloads import STOP, RequestOfLength, draw_to_length, error, random_texts, step_times, unstored
+from workloads import error, opened, random_texts, sampling_race, step_times, unstored
 
 from stillface.express01 import archive, readouts
 from stillface.express01.design import Express01
 from stillface.instruments import jacobian
 from stillface.lab import Lab
-from stillface.models import adapters, budgets, memory, random, sampling
+from stillface.models import adapters, budgets, random
 from stillface.models.capture import Span, capture
 from stillface.models.gradients import Gradients
-from stillface.models.sampling import Sampler
+from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example
 from stillface.store import Result, staged
 from stillface.study.express01 import ARMS
@@ -28,7 +26,7 @@ from stillface.study.loading import load_study
 
 AUTHORS, TUNED = "the authors' way", "tuned library use"
 # The 27B's peers are timed on part of the work, since all of it would take them hours.
-PEER_TEXTS, PEER_TOKENS, PEER_STEPS = 32, 48, 3
+PEER_TEXTS, PEER_STEPS = 32, 3
 
 
 @pytest.fixture(scope="module")
@@ -44,22 +42,10 @@ def lab(pytestconfig, shelf, rehearsing):
     return Lab(load_study("paper", overrides=overrides), shelf)
 
 
-@contextmanager
-def opened(model):
-    memory.release_gpu()
-    with model.open() as network:
-        yield network
-
-
 @pytest.fixture
 def network(lab):
     with opened(lab.model) as network:
         yield network
-
-
-@pytest.fixture
-def sized(rehearsing):
-    return lambda size: max(2, size // 32) if rehearsing else size
 
 
 def assert_as_close(what, ours, librarys):
@@ -144,33 +130,29 @@ def test_gradients_equal_plain_pefts(network, lab):
         assert_as_close("gradient", error(slope(adapted), plain[0]), error(plain[1], plain[0]))
 
 
-def test_logits_equal_generates_and_no_reply_depends_on_its_neighbours(network, lab, monkeypatch):
-    prompts, seen = random_texts(network, [70, 64, 9]), []
-    decoding = lab.study.sampling.model_copy(update={"max_new_tokens": 12})
-    requests = [RequestOfLength(prompts[row % 3], row, 3 + row % 10) for row in range(24)]
+def test_replies_are_as_likely_as_generates_and_none_depends_on_its_neighbours(network, lab, monkeypatch):
+    prompts = random_texts(network, [64, 64, 9])
+    greedy = lab.study.sampling.model_copy(update={"max_new_tokens": 24, "temperature": 0})
+    requests = [Request(prompts[row % 3], row, 3 + row % 10) for row in range(24)]
 
-    def recorded(logits, decoding, streams):
-        seen.append(logits[0].float().cpu())
-        return draw_to_length(logits, decoding, streams)
+    @torch.no_grad()
+    def shortfall(reply):
+        """How far a greedy reply's tokens are below the best of one pass, in deviations of the logits."""
+        logits = network.model(network.padded([prompts[0] + reply[:-1]])).logits[0, -len(reply) :].float()
+        return round(
+            ((logits.amax(dim=1) - logits[range(len(reply)), reply]) / logits.std()).mean().item(), 4
+        )
 
-    monkeypatch.setattr(sampling, "draw", recorded)
+    (ours,) = Sampler(network, greedy, stop_ids=set()).sample([Request(prompts[0], 0)])
+    plain = network.model.generate(network.padded(prompts[:1]), max_new_tokens=24, do_sample=False)
+    assert_as_close("greedy tokens", shortfall(ours), shortfall(plain[0, 64:].tolist()))
     monkeypatch.setattr(budgets, "MAX_ROWS", 8)
-    requests[0] = RequestOfLength(prompts[0], 0, 12)
-    replies = Sampler(network, decoding, stop_ids={STOP}).sample(requests)
-    ours = torch.stack(seen[:12])
-    with torch.no_grad():
-        whole = network.model(network.padded([prompts[0] + replies[0][:-1]])).logits[0, -12:]
-    ids = network.padded(prompts[:1])
-    plain = network.model.generate(
-        ids,
-        max_new_tokens=12,
-        prefix_allowed_tokens_fn=lambda _, so_far: [replies[0][len(so_far) - ids.shape[1]]],
-        output_logits=True,
-        return_dict_in_generate=True,
-    )
-    assert_as_close("logits", error(ours, whole), error(torch.cat(plain.logits), whole))
     if network.device.type == "cuda":
-        assert Sampler(network, decoding, stop_ids={STOP}).sample(requests[::-1]) == replies[::-1]
+        orders = (requests, requests[::-1])
+        forwards, backwards = (
+            Sampler(network, lab.study.sampling, stop_ids=set()).sample(one) for one in orders
+        )
+        assert forwards == backwards[::-1]
 
 
 @pytest.fixture
@@ -183,43 +165,14 @@ def adapter(network, lab):
         yield
 
 
-@pytest.mark.parametrize(("count", "treated"), [(96, False), (240, True)], ids=["base", "treated"])
-def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig, request, count, treated):
+@pytest.mark.parametrize("treated", [False, True], ids=["base", "treated"])
+def test_sampling(race, network, lab, sized, monkeypatch, pytestconfig, request, treated):
     if treated:
         request.getfixturevalue("adapter")
-    prompts = random_texts(network, [64] * sized(count))
-    lengths = np.random.default_rng(0).integers(sized(300), sized(1024), (len(prompts), 4), endpoint=True)
-    decoding = lab.study.sampling.model_copy(update={"max_new_tokens": sized(1024)})
-    monkeypatch.setattr(sampling, "draw", draw_to_length)
     if pytestconfig.getoption("blocks"):
-        monkeypatch.setattr(budgets, "MAX_ROWS", 112)
-
-    def sample(lengths):
-        requests = [
-            RequestOfLength(prompts[row], (row, n), size) for (row, n), size in np.ndenumerate(lengths)
-        ]
-        replies = Sampler(network, decoding, stop_ids={STOP}).sample(requests, work=work)
-        assert list(map(len, replies)) == lengths.flatten().tolist()
-
-    work = unstored(series=int, facts={})
-    race.ours(
-        f"27B: sampling {lengths.size} replies of 300-1,024 tokens" + ", with an adapter" * treated,
-        lambda: sample(lengths),
-        warm_up=lambda: sample(np.full((8, 4), sized(8))[: len(prompts)]),
-        amount=lengths.sum(),
-        unit="tokens/s",
-    )
-    race.notes["rows"] = work.facts["batch_sizes"][1]
-    print(race.notes)
-    for name, rows in ((AUTHORS, 4), (TUNED, race.notes["rows"])):
-        batch = np.resize(prompts, (rows, len(prompts[0]))).tolist()
-        torch.cuda.empty_cache()
-        race.peer(
-            name,
-            lambda batch=batch: baselines.generate(network, batch, decoding, tokens=PEER_TOKENS),
-            warm_up=lambda batch=batch: baselines.generate(network, batch, decoding, tokens=2),
-            amount=rows * PEER_TOKENS,
-        )
+        monkeypatch.setattr(budgets, "MAX_ROWS", 128)
+    options = {"name": "Qwen3.5-27B", "remark": ", with an adapter" * treated, "peers": {AUTHORS: 4}}
+    sampling_race(race, network, lab.study.sampling, prompts=sized(240), sized=sized, **options)
 
 
 @staged(version=1)

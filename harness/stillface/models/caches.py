@@ -46,6 +46,21 @@ def attending_layers(network: Network) -> list[bool]:
     return [isinstance(layer, DynamicLayer) for layer in DynamicCache(config=network.config).layers]
 
 
+def cache_of(network: Network, layers: Sequence[DynamicLayer | Sequence[Tensor]]) -> DynamicCache:
+    """For each block, a cache layer of our own, or a recurrent block's window and state, used in place."""
+    cache = DynamicCache(config=network.config)
+    for block, given in enumerate(layers):
+        if isinstance(given, DynamicLayer):
+            cache.layers[block] = given
+        else:
+            # One row marks the layer as having a past. Then it is given our buffers.
+            layer, (window, state) = cache.layers[block], given
+            layer.update_conv_state(window[:1])
+            layer.update_recurrent_state(state[:1])
+            layer.conv_states[0], layer.recurrent_states[0] = window, state
+    return cache
+
+
 def attends_to_everything(network: Network) -> bool:
     """Whether masked gaps are harmless. A recurrent state decays over them, and a window counts them."""
     return all(type(layer) is DynamicLayer for layer in DynamicCache(config=network.config).layers)
@@ -103,6 +118,8 @@ def read_prefixes(
             *(torch.nn.utils.rnn.pad_sequence(side, batch_first=True).transpose(1, 2) for side in sides)
         )
     mask, _ = read_into(cache, network, rows, known=[length for _, length in matches] or [0] * len(rows))
+    if mask.all():
+        return [Prefix(ids, _row_of(cache, row, None)) for row, ids in enumerate(rows)]
     return [Prefix(ids, _row_of(cache, row, mask[row].nonzero()[:, 0])) for row, ids in enumerate(rows)]
 
 
@@ -113,9 +130,9 @@ def _longest_known(ids: Sequence[int], known: Sequence[Prefix]) -> tuple[Prefix,
     )
 
 
-def _row_of(cache: DynamicCache, row: int, columns: Tensor) -> Layers:
+def _row_of(cache: DynamicCache, row: int, columns: Tensor | None) -> Layers:
     def kept(tensor: Tensor) -> Tensor:
-        return tensor[row].index_select(1, columns.to(tensor.device))
+        return tensor[row] if columns is None else tensor[row].index_select(1, columns.to(tensor.device))
 
     return [
         (kept(layer.keys), kept(layer.values))

@@ -21,9 +21,17 @@ TYPICAL_ROWS = 8192
 CACHE, CACHE_SETTING = Path("~/.cache/stillface/kernels"), "TORCHINDUCTOR_CACHE_DIR"
 
 
+def has_triton() -> bool:
+    """It builds its launchers with a C compiler."""
+    return bool(
+        find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+    )
+
+
 def compiles(network: Network) -> bool:
-    can = find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
-    return bool(can) and network.on_one_gpu and network.is_known and network.config.hidden_size >= MIN_WIDTH
+    return (
+        has_triton() and network.on_one_gpu and network.is_known and network.config.hidden_size >= MIN_WIDTH
+    )
 
 
 @cache

@@ -9,14 +9,22 @@ from torch import Tensor
 from stillface.models.network import Network
 
 Pass = Callable[[], Tensor]
+HOPPER = 9
 
 
 def can_record(network: Network) -> bool:
-    """Routing to experts, and a rotation that adapts to the length, both ask the host in mid-pass."""
+    """A rotation that adapts to the length asks the host in mid-pass, and so may routing to experts."""
     rotation = str(getattr(network.decoder.rotary_emb, "rope_type", "")) if network.is_known else ""
     adapts = "dynamic" in rotation or "longrope" in rotation
-    asks = adapts or "moe" in network.config.model_type
-    return network.on_one_gpu and network.is_known and not asks and not _is_hooked(network)
+    if not (network.on_one_gpu and network.is_known) or adapts or _is_hooked(network):
+        return False
+    return "moe" not in network.config.model_type or _groups_experts(network)
+
+
+def _groups_experts(network: Network) -> bool:
+    """torch has a kernel for all the experts at once only on Hopper, and only in bfloat16."""
+    grouped = network.config._experts_implementation == "grouped_mm" and network.dtype == torch.bfloat16
+    return grouped and torch.cuda.get_device_capability(network.device)[0] == HOPPER
 
 
 def _is_hooked(network: Network) -> bool:

@@ -29,6 +29,7 @@ def sample_plainly(
     def sample_batch(batch: list[int]) -> Arrays:
         tokens = np.full((len(batch), decoding.max_new_tokens), UNUSED)
         streams, live = [requests[row].generator() for row in batch], np.arange(len(batch))
+        caps = np.array([requests[row].cap_under(decoding) for row in batch])
         prompts = [tuple(requests[row].prompt) for row in batch]
         distinct, cache = list(dict.fromkeys(prompts)), DynamicCache(config=network.config)
         mask, states = read_into(cache, network, distinct, known=[0] * len(distinct))
@@ -38,9 +39,9 @@ def sample_plainly(
             tokens[live, step] = draw(
                 network.logits(states[places]), decoding, [streams[row] for row in live.tolist()]
             )
-            going = ~np.isin(tokens[live, step], list(stop_ids))
+            going = ~np.isin(tokens[live, step], list(stop_ids)) & (step + 1 < caps[live])
             live, places = live[going], np.array(places)[going].tolist()
-            if not places or step + 1 == decoding.max_new_tokens:
+            if not places:
                 break
             if places != list(range(len(mask))):
                 cache.reorder_cache(mask.new_tensor(places))

@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from stillface.models import attention, flash, graphs
-from stillface.models.caches import Layers, Prefix, attending_layers
+from stillface.models.caches import Layers, Prefix, attending_layers, cache_of
 from stillface.models.network import Network
 
 # Off the GPU attention reads the whole buffer, so it grows by this many tokens at a time.
@@ -153,13 +152,10 @@ class Pool:
         self.layers = layers
         self._width = layers[self._attends.index(True)][0].shape[2]
         self._inputs = torch.zeros(2, len(layers[0][0]), dtype=torch.long, device=self.network.device)
-        self._cache = DynamicCache(config=self.network.config)
-        for index, (first, second) in enumerate(layers):
-            if self._attends[index]:
-                self._cache.layers[index] = _Slots(first, second, self._inputs[1])
-            else:
-                # One row marks the layer as having a past. Then it is given our buffers.
-                layer = self._cache.layers[index]
-                layer.update_conv_state(first[:1])
-                layer.update_recurrent_state(second[:1])
-                layer.conv_states[0], layer.recurrent_states[0] = first, second
+        self._cache = cache_of(
+            self.network,
+            [
+                _Slots(*pair, self._inputs[1]) if attends else pair
+                for pair, attends in zip(layers, self._attends, strict=True)
+            ],
+        )

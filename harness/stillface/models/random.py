@@ -66,6 +66,23 @@ SHAPES: dict[str, dict[str, Any]] = {
         **_recurrence(16, 48, 128),
         "vocab_size": 248320,
     },
+    "qwen3-1.7b": {**_attention(2048, 6144, 28, 16, 8, 128), "model_type": "qwen3", "vocab_size": 151936},
+    "llama-3.1-8b": {**_attention(4096, 14336, 32, 32, 8, 128), "model_type": "llama", "vocab_size": 128256},
+    "gemma-3-12b": {
+        **_attention(3840, 15360, 48, 16, 8, 256),
+        "model_type": "gemma3_text",
+        "vocab_size": 262208,
+        "sliding_window": 1024,
+    },
+    "qwen3-30b-a3b": {
+        **_attention(2048, 6144, 48, 32, 4, 128),
+        "model_type": "qwen3_moe",
+        "vocab_size": 151936,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+        "norm_topk_prob": True,
+    },
     "qwen3-14b": {**_attention(5120, 17408, 40, 40, 8, 128), "model_type": "qwen3", "vocab_size": 151936},
 }
 

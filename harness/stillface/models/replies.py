@@ -11,6 +11,7 @@ import torch
 from stillface.models.caches import Layers, Prefix
 from stillface.models.network import Network
 from stillface.store import Result, digest
+from stillface.study.fields import Decoding
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,15 @@ class Request:
     prompt: Sequence[int]
     # Names the reply's own random stream, so that it does not depend on the rest of its batch.
     stream: object
+    # A cap for this reply alone, below the study's.
+    cap: int | None = None
+
+    def cap_under(self, decoding: Decoding) -> int:
+        return min(self.cap or decoding.max_new_tokens, decoding.max_new_tokens)
+
+    def seed(self) -> int:
+        """For a GPU's generator, which takes 63 bits."""
+        return int(digest(self.stream), 16) % 2**63
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(int(digest(self.stream), 16))

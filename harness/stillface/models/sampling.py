@@ -1,7 +1,11 @@
-"""Sampling in a pool of rows. A distinct prompt is read once, and a finished row takes the next request."""
+"""Sampling in a pool of rows. A distinct prompt is read once, and a finished row takes the next request.
+
+A model on one GPU is sampled by `models.paged`, and any other by `models.pool`.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 
@@ -11,6 +15,8 @@ from stillface.models.budgets import PROMPTS_PER_READ, sampling_rows
 from stillface.models.caches import Prefix
 from stillface.models.drawing import draw
 from stillface.models.network import Network
+from stillface.models.paged import pool as paged_pool
+from stillface.models.paged import scheduler
 from stillface.models.plain_sampling import sample_plainly
 from stillface.models.pool import Pool, keeps_its_shape
 from stillface.models.replies import Draft, Progress, Request
@@ -36,7 +42,8 @@ class Sampler:
     ) -> None:
         self.network, self.decoding, self.stop_ids = network, decoding, stop_ids
         self._steady = keeps_its_shape(network)
-        self._reuses = caches.attends_to_everything(network) and not self._steady
+        self._paged = paged_pool.suits(network)
+        self._reuses = caches.attends_to_everything(network) and not (self._steady or self._paged)
         self._remembers = remember and self._reuses
         self._progress, self._calls, self._checkpoint = Progress(), 0, ""
         self._saved_at = time.monotonic()
@@ -69,7 +76,11 @@ class Sampler:
     def _begin(self, requests: Sequence[Request]) -> None:
         progress, prompts = self._progress, [request.prompt for request in requests]
         progress.calls.append([[] for _ in requests])
-        progress.rows.append(self._rows_for(requests))
+        progress.rows.append(
+            scheduler.rows_for(self.network, requests, self.decoding)
+            if self._paged
+            else self._rows_for(requests)
+        )
         progress.known, progress.learned, progress.slots, progress.pool = progress.learned, [], [], []
         header = header_length(prompts, limit=min(map(len, prompts)) - 2)
         if self._reuses and header and not progress.known:
@@ -86,7 +97,7 @@ class Sampler:
         """Finish the call, or run out of memory and leave it to half as many rows."""
         progress = self._progress
         try:
-            self._decode(requests, work)
+            (self._decode_in_pages if self._paged else self._decode)(requests, work)
         except RuntimeError as error:
             if progress.rows[-1] == 1 or not is_out_of_memory(error):
                 raise
@@ -110,6 +121,19 @@ class Sampler:
                 yield from ((number, prefixes[place]) for number, place in wanted)
                 prefixes.clear()
 
+    def _decode_in_pages(self, requests: Sequence[Request], work: Work | None) -> None:
+        progress = self._progress
+        with paged_pool.unsplit_products():
+            scheduler.Scheduler(
+                self.network,
+                self.decoding,
+                requests,
+                progress.calls[-1],
+                stop_ids=self.stop_ids,
+                rows=progress.rows[-1],
+                halved=progress.halved,
+            ).run(partial(self._report, work))
+
     def _decode(self, requests: Sequence[Request], work: Work | None) -> None:
         progress, replies = self._progress, self._progress.calls[-1]
         slots = progress.slots = progress.slots or [None] * progress.rows[-1]
@@ -132,8 +156,8 @@ class Sampler:
                 pool.keep(live)
                 slots[:] = filter(None, slots)
             self._step(pool, requests)
-            if work:
-                self._report(pool, work)
+            progress.pool = pool.layers
+            self._report(work, sum(len(slot.reply) for slot in slots if slot))
 
     def _step(self, pool: Pool, requests: Sequence[Request]) -> None:
         slots, tokens, positions = self._progress.slots, [], []
@@ -147,17 +171,17 @@ class Sampler:
         drawn = draw(logits, self.decoding, [draft.stream for draft in live.values()])
         for (place, draft), token in zip(live.items(), drawn, strict=True):
             draft.reply.append(token)
-            if token in self.stop_ids or len(draft.reply) == self.decoding.max_new_tokens:
+            if token in self.stop_ids or len(draft.reply) == requests[draft.request].cap_under(self.decoding):
                 self._progress.calls[-1][draft.request], slots[place] = draft.reply, None
                 if self._remembers:
                     read = [*requests[draft.request].prompt, *draft.reply[:-1]]
                     self._progress.learned.append(pool.take(place, read))
 
-    def _report(self, pool: Pool, work: Work) -> None:
+    def _report(self, work: Work | None, drafted_tokens: int) -> None:
+        if work is None:
+            return
         progress, replies = self._progress, self._progress.calls[-1]
         if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS[self.network.device.type]:
-            progress.pool = pool.layers
             work.save(self._checkpoint, progress.saved(with_drafts=not self._steady))
             self._saved_at = time.monotonic()
-        drafted = sum(len(slot.reply) for slot in progress.slots if slot) / self.decoding.max_new_tokens
-        work.progress(sum(map(bool, replies)) + drafted, len(replies))
+        work.progress(sum(map(bool, replies)) + drafted_tokens / self.decoding.max_new_tokens, len(replies))

@@ -8,6 +8,7 @@ import torch
 from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap, tune
 
 from stillface.models import batches, budgets, sampling, trees, tuning
+from stillface.models.paged import scheduler
 from stillface.models.stages import capture_texts, sample_replies
 from stillface.store import Observer, Result, Store, staged
 
@@ -69,6 +70,7 @@ def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, mon
     monkeypatch.setitem(batches.TOKENS_PER_PASS, DEVICE, 16)
     monkeypatch.setitem(trees.TOKENS_PER_TREE, DEVICE, 16)
     monkeypatch.setattr(budgets, "MAX_ROWS", 2)
+    monkeypatch.setattr(scheduler, "STEPS", 1)
     monkeypatch.setattr(tuning, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setitem(sampling.CHECKPOINT_SECONDS, DEVICE, 0)
     model = tiny(family, dtype="bfloat16")
