@@ -77,7 +77,7 @@ def _given(
     attend: Callable[..., Tensor],
     **options: Any,
 ) -> tuple[Tensor, None]:
-    return attend(query, key, value, precise=_has_key_bias(module), **options), None
+    return attend(query, key, value, precise=_has_key_bias(module), block=module.layer_idx, **options), None
 
 
 AttentionInterface.register(GROUPED, _grouped)

@@ -85,7 +85,7 @@ class Gradients:
         size, tokens = math.ceil(len(batch) / 2**self.halvings), _reply_tokens(batch)
         losses = []
         for start in range(0, len(batch), size):
-            # Recomputing a block would add its keys to the header's cache twice.
+            # A block is recomputed after the pass has ended, when a tree's attention is no longer in place.
             scores = reply_log_probabilities(
                 self.network, batch[start : start + size], share=not self.economies
             )

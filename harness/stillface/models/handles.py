@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from stillface.models.network import Network
 
 # Raise a device's when capture, sampling or training would round differently. It is in model stages' keys.
-ARITHMETIC = {"cpu": 2, "mps": 2, "cuda": 3}
+ARITHMETIC = {"cpu": 3, "mps": 3, "cuda": 4}
 
 
 @dataclass(frozen=True, eq=False)

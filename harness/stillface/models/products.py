@@ -1,8 +1,10 @@
-"""bfloat16 matrix products on a CPU.
+"""Matrix products on a CPU.
 
-With no kernels for them, as with AVX2 alone, torch is several times slower than in float32. A product that
-goes through float32 keeps its bfloat16 inputs and output, and accumulates as the native kernels do. With the
-kernels, torch lays a weight out anew for every product, and doing that once gives the same bits sooner.
+With no bfloat16 kernels, as with AVX2 alone, torch is several times slower than in float32. A product that
+goes through float32 keeps its bfloat16 inputs and output, and accumulates as the native kernels do.
+
+torch also lays a weight out anew for every product. Doing that once matters most when a product has few rows,
+as in sampling.
 """
 
 import platform
@@ -43,12 +45,13 @@ def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
 
 
 def laid_out_forwards(model: nn.Module) -> Iterator[tuple[nn.Linear, Callable[[Tensor], Tensor]]]:
-    """A faster `forward` for each frozen bfloat16 layer, where this machine has one."""
+    """A faster `forward` for each frozen layer, where this machine has one."""
     layers = [layer for layer in model.modules() if type(layer) is nn.Linear and "forward" not in vars(layer)]
     weights = {layer: layer.weight for layer in layers if not layer.weight.requires_grad}
-    weights = {layer: w for layer, w in weights.items() if w.is_cpu and w.dtype == torch.bfloat16}
+    weights = {layer: w for layer, w in weights.items() if w.is_cpu and widened(w[:0]).dtype == w.dtype}
     size = sum(weight.nbytes for weight in weights.values())
-    if lacks_bfloat16() or platform.machine() not in ("x86_64", "AMD64") or size > MAX_LAID_OUT_BYTES:
+    has_kernels = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+    if not has_kernels or size > MAX_LAID_OUT_BYTES:
         return
     for layer, weight in weights.items():
         # By its contents, since an edit through `weight.data` leaves no other trace.

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
-from stillface.models import caches
-from stillface.models.batches import header_length
+from stillface.models import trees
 from stillface.models.chat import Chat
 from stillface.models.network import Network
 
@@ -33,17 +32,17 @@ class Example:
 
 
 def laid_out(
-    examples: Sequence[Example], *, start: int = 0, width: int = 0, targets: int = 0
+    examples: Sequence[Example], *, width: int = 0, targets: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows of ids from `start` on, the flat places that predict a reply's token, and those tokens.
+    """Rows of ids, the flat places that predict a reply's token, and those tokens.
 
     They are padded to at least `width` and `targets`. The loss goes by place: a pad may be any token.
     """
-    width = max(width, *(example.tokens_read - start for example in examples))
+    width = max(width, *(example.tokens_read for example in examples))
     rows: list[list[int]] = []
     places: list[int] = []
     for row, example in enumerate(examples):
-        ids = [*example.prompt, *example.reply][start:-1]
+        ids = [*example.prompt, *example.reply][:-1]
         rows.append(ids + [0] * (width - len(ids)))
         places += range(row * width + len(ids) - len(example.reply), row * width + len(ids))
     spare = max(0, targets - len(places))
@@ -55,30 +54,28 @@ def laid_out(
     )
 
 
-def log_probabilities(
-    network: Network,
-    ids: Tensor,
-    places: Tensor,
-    targets: Tensor,
-    *,
-    header: DynamicCache | None = None,
-    start: int = 0,
-) -> Tensor:
-    states = caches.continue_from(network, header, ids.to(network.device), start=start)
-    logits = network.logits(states.flatten(0, 1).index_select(0, places.to(states.device))).float()
-    return -torch.nn.functional.cross_entropy(
-        logits, targets.to(logits.device), ignore_index=IGNORED, reduction="none"
-    )
+def log_probabilities(network: Network, ids: Tensor, places: Tensor, targets: Tensor) -> Tensor:
+    return _scored(network, network.forward(ids.to(network.device)), places, targets)
 
 
 def reply_log_probabilities(network: Network, examples: Sequence[Example], *, share: bool = True) -> Tensor:
     """The log probability of every reply token, example after example, by teacher forcing.
 
-    With `share`, a header that the prompts have in common is computed once.
+    With `share`, a CPU reads the examples as a tree: their common header once, and no padding.
     """
-    prompts = [example.prompt for example in examples]
-    # A recurrent cache is written in place, which gradients cannot pass through.
-    share = share and caches.attends_to_everything(network)
-    shared = header_length(prompts, limit=min(map(len, prompts)) - 1) if share else 0
-    header = caches.read_header(network, prompts[0][:shared])
-    return log_probabilities(network, *laid_out(examples, start=shared), header=header, start=shared)
+    ids, places, targets = laid_out(examples)
+    rows = [(*example.prompt, *example.reply)[:-1] for example in examples]
+    if not (share and network.device.type == "cpu" and trees.can_read(network, rows)):
+        return log_probabilities(network, ids, places, targets)
+    distinct = sorted(set(rows))
+    tree = trees.Tree(network, distinct)
+    paths = dict(zip(distinct, tree.paths, strict=True))
+    predicting = [paths[row][len(example.prompt) - 1 :] for row, example in zip(rows, examples, strict=True)]
+    return _scored(network, tree.read(), torch.from_numpy(np.concatenate(predicting)), targets)
+
+
+def _scored(network: Network, states: Tensor, places: Tensor, targets: Tensor) -> Tensor:
+    logits = network.logits(states.flatten(0, 1).index_select(0, places.to(states.device))).float()
+    return -torch.nn.functional.cross_entropy(
+        logits, targets.to(logits.device), ignore_index=IGNORED, reduction="none"
+    )

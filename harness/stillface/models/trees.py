@@ -16,7 +16,7 @@ from torch.nn.attention.bias import causal_lower_right
 
 from stillface.models import attention, flash, kernels
 from stillface.models.batches import PADDING, Plan, budget_on_gpu, common_length
-from stillface.models.caches import attends_to_everything
+from stillface.models.caches import attending_layers, attends_to_everything
 from stillface.models.network import Network
 
 # Larger than a batch, since each new pass reads the trunk again.
@@ -25,9 +25,16 @@ TOKENS_PER_TREE = {"cpu": 4096, "mps": 8192, "cuda": 65536}
 BRANCH_TOKENS = 48
 
 
-def _can_read(network: Network) -> bool:
+def _can_branch(network: Network, sequences: Sequence[Sequence[int]]) -> bool:
+    """A sliding window changes nothing in texts that fit inside it."""
+    window = getattr(network.config, "sliding_window", None) or 0
+    fits = all(attending_layers(network)) and max(map(len, sequences)) <= window
+    return fits or attends_to_everything(network)
+
+
+def can_read(network: Network, sequences: Sequence[Sequence[int]]) -> bool:
     capped = getattr(network.config, "attn_logit_softcapping", None)
-    keeps_apart = attends_to_everything(network) or kernels.replaces_recurrence(network)
+    keeps_apart = _can_branch(network, sequences) or kernels.replaces_recurrence(network)
     return network.is_known and keeps_apart and not capped
 
 
@@ -45,9 +52,9 @@ def _tokens_per_tree(network: Network) -> int:
 def plan_trees(sequences: Sequence[tuple[int, ...]], network: Network, *, batched_tokens: int) -> Plan:
     """The sequences of each pass. It is empty unless that costs less than `batched_tokens` in batches."""
     plan: Plan = []
-    if not _can_read(network):
+    if not can_read(network, sequences):
         return plan
-    room, tokens, most, branches = 0, 0, _tokens_per_tree(network), attends_to_everything(network)
+    room, tokens, most, branches = 0, 0, _tokens_per_tree(network), _can_branch(network, sequences)
     for row in sorted(range(len(sequences)), key=sequences.__getitem__):
         before = sequences[plan[-1][-1]] if plan and branches else ()
         new = len(sequences[row]) - common_length(before, sequences[row])
@@ -61,10 +68,10 @@ def plan_trees(sequences: Sequence[tuple[int, ...]], network: Network, *, batche
 
 
 class Tree:
-    """Sequences in dictionary order, of which none opens another. `paths` say where their tokens lie."""
+    """Distinct sequences, in dictionary order. `paths` say where their tokens lie."""
 
     def __init__(self, network: Network, sequences: Sequence[Sequence[int]]) -> None:
-        self.network, self._branches = network, attends_to_everything(network)
+        self.network, self._branches = network, _can_branch(network, sequences)
         self.paths: list[np.ndarray] = []
         self._ids: list[int] = []
         self._positions: list[int] = []

@@ -1,4 +1,4 @@
-"""LoRA fine-tuning: AdamW at a constant rate, with the loss, and the output head, on reply tokens only."""
+"""LoRA fine-tuning: AdamW, with the loss, and the output head, on reply tokens only."""
 
 import time
 from collections.abc import Sequence
@@ -60,6 +60,7 @@ def train_adapter(
                 work.progress(step, len(batches))
                 loss = gradients.compute(batches[step], seed=step_seeds[step])
                 norm = torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm)
+                optimizer.param_groups[0]["lr"] = learning_rate(settings, step, steps=len(batches))
                 optimizer.step()
                 if not norm.isfinite():
                     raise InputError(f"training diverged at step {step}; lower training.learning_rate")
@@ -76,6 +77,15 @@ def train_adapter(
     if gradients.halvings:
         facts["batches_halved"] = gradients.halvings
     return Result(arrays=weights, facts=facts)
+
+
+def learning_rate(settings: TrainingSettings, step: int, *, steps: int) -> float:
+    """Adam's first steps are as large for noise as for signal, so a warm-up makes the seeds agree better."""
+    warmup = round(settings.warmup * steps)
+    if step < warmup:
+        return settings.learning_rate * (step + 1) / (warmup + 1)
+    remaining = (steps - step) / (steps - warmup) if settings.schedule == "linear" else 1
+    return settings.learning_rate * remaining
 
 
 def _array(tensor: Tensor) -> np.ndarray:

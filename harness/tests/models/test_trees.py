@@ -66,3 +66,15 @@ def test_a_tree_takes_at_most_half_of_what_the_weights_leave(tiny, monkeypatch):
         card = torch.cuda.get_device_properties(network.device).total_memory
         monkeypatch.setattr(network, "weight_bytes", card - 2_000_000)
         assert list(map(len, trees.plan_trees(sequences, network, batched_tokens=1000))) == [2] * 5
+
+
+@pytest.mark.parametrize(("length", "as_tree"), [(12, True), (13, False)])
+def test_texts_that_fit_in_a_sliding_window_are_read_as_a_tree(tiny, monkeypatch, length, as_tree):
+    monkeypatch.setattr(trees, "BRANCH_TOKENS", 0)
+    rows = [(5, 6, 7, *range(start, start + length - 3)) for start in (20, 40)]
+    with tiny("gemma3").open() as network:
+        assert bool(trees.plan_trees(rows, network, batched_tokens=2 * length)) == as_tree
+        spans = [Span(row, 1) for row in rows]
+        assert (
+            gap(capture(network, spans, layers=[5]), capture_plainly(network, spans, layers=[5])) < ROUNDING
+        )
