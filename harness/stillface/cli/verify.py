@@ -45,7 +45,8 @@ def verify(
     findings, report = verify_run(archived, root), archived.report
     problems = [finding for finding in findings if finding.is_problem]
     for finding in sorted(findings, key=lambda finding: finding.is_problem):
-        print(f"{'PROBLEM' if finding.is_problem else 'note'}: {_printable(finding.text)}")
+        kind = "PROBLEM" if finding.is_problem else "not checked" if finding.is_unchecked else "note"
+        print(f"{kind}: {_printable(finding.text)}")
     if "replay" in report:
         print(f"note: a replay of the {_printable(report['replay']['release'])} release, which skips gates")
     print(f"claims from: {root}")
@@ -55,7 +56,8 @@ def verify(
         raise Exit(1)
     print(LIMITS)
     verdicts = count_verdicts(report["claims"]) or "no verdicts"
-    print(f"VERIFIED: {run}; {verdicts}; {len(listed_files(report))} files listed")
+    outcome = "PARTLY CHECKED" if any(finding.is_unchecked for finding in findings) else "VERIFIED"
+    print(f"{outcome}: {run}; {verdicts}; {len(listed_files(report))} files listed")
 
 
 def _printable(text: str) -> str:

@@ -20,7 +20,7 @@ MARKERS = (
     "express01: Express01",
     "primary: a claim that leads the report",
     "generic: a claim that almost any steady shift satisfies",
-    "presumes(*claims): marked 'manipulation failed' unless those claims are supported",
+    "presumes(*claims): inconclusive if one of those claims misses; they run whatever is selected",
 )
 
 
@@ -63,4 +63,4 @@ def run(pytestconfig: pytest.Config) -> Run:
 @pytest.fixture
 def claim(request: pytest.FixtureRequest) -> Claim:
     """Compares an estimate with a threshold: `claim(estimate).is_above(0)`."""
-    return request.node.stash.setdefault(CLAIM, Claim())
+    return request.node.stash[CLAIM]

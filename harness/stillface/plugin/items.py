@@ -9,6 +9,9 @@ import pytest
 from stillface.planning.designs import EXPERIMENTS
 from stillface.seal.source import KINDS
 
+# The ids of the claims that a test presumes.
+PRESUMED = pytest.StashKey[list[str]]()
+
 
 def kind_of(item: pytest.Item) -> str | None:
     """None for an ordinary test. One that takes `claim` is a claim, even with no marker."""
@@ -25,12 +28,11 @@ def experiments_of(item: pytest.Item) -> list[str]:
 
 
 def labels_of(item: pytest.Item) -> dict[str, Any]:
-    presumed = item.get_closest_marker("presumes")
     return {
         "experiment": next(iter(experiments_of(item)), None),
         "kind": kind_of(item),
         "primary": item.get_closest_marker("primary") is not None,
-        "presumes": presumed.args if presumed else [],
+        "presumes": item.stash.get(PRESUMED, []),
         "hypothesis": " ".join((inspect.getdoc(getattr(item, "function", None)) or "").split()),
         "source": f"{Path(item.location[0]).as_posix()}:{(item.location[1] or 0) + 1}",
     }

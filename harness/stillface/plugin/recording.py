@@ -12,8 +12,9 @@ import pytest
 from stillface import provenance, suite
 from stillface.errors import InputError, NotRun, TooLittleData
 from stillface.lab import Lab
-from stillface.plugin.items import experiments_of, id_of, kind_of, labels_of
+from stillface.plugin.items import PRESUMED, experiments_of, id_of, kind_of, labels_of
 from stillface.plugin.needs import names_used_by
+from stillface.plugin.presumptions import Presumptions, run_unreported
 from stillface.plugin.run import UNAPPLIED, GateFailed, Replay, Run, WatchedStore
 from stillface.preflight import check_study
 from stillface.progress import ProgressDisplay
@@ -26,7 +27,7 @@ from stillface.reports.lines import verdict_line
 from stillface.reports.records import file_of, is_failed_gate
 from stillface.seal.collecting import check_distinct
 from stillface.seal.files import code_hashes
-from stillface.statistics.verdicts import Claim, Verdict, without_estimate
+from stillface.statistics.verdicts import Claim, Verdict, presuming, without_estimate
 from stillface.store import DEFAULT_STORE
 from stillface.study.files import expanded
 from stillface.study.loading import load_study
@@ -50,6 +51,8 @@ class Recorder:
         self.stops = True
         self._deselected: list[str] = []
         self._entries: list[Entry] = []
+        self._presumptions = Presumptions([], suite=self.root)
+        self._verdicts: dict[str, Verdict] = {}
         self._run: Run | None = None
         self._known_misses: set[str] = set()
         # A session fixture raises the same error in every test that needs it.
@@ -131,9 +134,24 @@ class Recorder:
             entries += [*self._run.take_entries(), ("memory", "", provenance.peak_memory_gb())]
         return entries
 
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        # Express01 builds on the suppression fine-tune, so it goes last although its folder sorts first.
-        items.sort(key=lambda item: item.get_closest_marker("express01") is not None)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None]:
+        self._presumptions = Presumptions(items, suite=self.root)
+        items.sort(key=_turn)
+        yield
+        # A file that could not be collected may hold a presumed claim, and its own error says more.
+        if not session.testsfailed:
+            try:
+                items[:] = self._presumptions.with_presumed(items)
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
+        running = set(map(id_of, items))
+        self._deselected[:] = [name for name in self._deselected if name not in running]
+        if terminal := self.config.pluginmanager.get_plugin("terminalreporter"):
+            deselected = terminal.stats.get("deselected", [])
+            deselected[:] = [item for item in deselected if id_of(item) not in running]
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += [id_of(item) for item in items if kind_of(item) in ("claim", "control")]
@@ -150,8 +168,25 @@ class Recorder:
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._measure_presumed(item, before=item)
+        return (yield)
+
+    def _measure_presumed(self, item: pytest.Item, *, before: pytest.Item) -> None:
+        """They come earlier in the session, but xdist may have given them to another worker."""
+        for name in item.stash.get(PRESUMED, []):
+            if name not in self._verdicts:
+                test = self._presumptions.tests[name]
+                self._measure_presumed(test, before=before)
+                for report in run_unreported(test, before=before):
+                    # A session's fixtures report their tables and gates only once, so those must be kept.
+                    self._entries += [entry for entry in vars(report)["stillface"] if entry[0] != "verdict"]
+                self._verdicts.setdefault(name, Verdict.NOT_RUN)
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        item.stash[CLAIM] = Claim()
         if kind_of(item) and isinstance(run := self.open(), Replay):
             run.check_covers(experiments_of(item))
         if id_of(item) in self._known_misses:
@@ -168,7 +203,7 @@ class Recorder:
         if id_of(item) in self.open().unapplied:
             raise NotRun(UNAPPLIED)
         try:
-            verdict = item.stash.get(CLAIM, Claim()).record()["verdict"]
+            verdict = self._record(item)["verdict"]
         except TypeError as unfinished:
             raise pytest.fail.Exception(str(unfinished), pytrace=False) from None
         if verdict != Verdict.SUPPORTED:
@@ -182,7 +217,7 @@ class Recorder:
         if not kind_of(item):
             return report
         error = call.excinfo.value if call.excinfo else None
-        if outcome := _outcome(item, call.when, error):
+        if outcome := self._outcome(item, call.when, error):
             self._reach(item, report, outcome)
         elif isinstance(error, GateFailed):
             # The gate's own record says why.
@@ -197,9 +232,28 @@ class Recorder:
         report.stillface = self.take_entries()  # type: ignore[attr-defined]
         return report
 
+    def _record(self, item: pytest.Item) -> dict[str, Any]:
+        presumed = {name: self._verdicts[name] for name in item.stash.get(PRESUMED, [])}
+        return presuming(item.stash[CLAIM].record(), presumed)
+
+    def _outcome(self, item: pytest.Item, when: str, error: BaseException | None) -> dict[str, Any] | None:
+        """The verdict that this phase of the test reached, if it reached one."""
+        if when == "teardown":
+            return None
+        if isinstance(error, NotRun | pytest.skip.Exception):
+            return without_estimate(Verdict.NOT_RUN, str(error))
+        if isinstance(error, TooLittleData):
+            return without_estimate(Verdict.INCONCLUSIVE, str(error))
+        if isinstance(error, GateFailed) and error.record["id"] == id_of(item):
+            return error.record
+        if when == "call" and (error is None or isinstance(error, NotSupported)):
+            return self._record(item)
+        return None
+
     def _reach(self, item: pytest.Item, report: pytest.TestReport, outcome: dict[str, Any]) -> None:
         """Record a verdict, and give the test the outcome that goes with it."""
         record = {"id": id_of(item), **outcome, **labels_of(item)}
+        self._verdicts[record["id"]] = Verdict(record["verdict"])
         record["known_miss"] = record["id"] in self._known_misses
         if item.get_closest_marker("generic") and record["rule"]:
             record["notes"] = [*record["notes"], GENERIC_NOTE]
@@ -253,16 +307,10 @@ class Recorder:
 RECORDER = pytest.StashKey[Recorder]()
 
 
-def _outcome(item: pytest.Item, when: str, error: BaseException | None) -> dict[str, Any] | None:
-    """The verdict that this phase of the test reached, if it reached one."""
-    if when == "teardown":
-        return None
-    if isinstance(error, NotRun | pytest.skip.Exception):
-        return without_estimate(Verdict.NOT_RUN, str(error))
-    if isinstance(error, TooLittleData):
-        return without_estimate(Verdict.INCONCLUSIVE, str(error))
-    if isinstance(error, GateFailed) and error.record["id"] == id_of(item):
-        return error.record
-    if when == "call" and (error is None or isinstance(error, NotSupported)):
-        return item.stash[CLAIM].record()
-    return None
+def _turn(item: pytest.Item) -> tuple[bool, bool]:
+    """Gates and primary claims come first, so that a long run answers its main questions early.
+
+    Express01 builds on the suppression fine-tune, so it goes last although its folder sorts first.
+    """
+    leads = item.get_closest_marker("gate") or item.get_closest_marker("primary")
+    return item.get_closest_marker("express01") is not None, not leads

@@ -11,7 +11,8 @@ import pandas as pd
 from stillface.planning.designs import EXPERIMENTS
 from stillface.replay.archived import ArchivedSource
 from stillface.replay.differences import ABSENT, Difference, differences, table_differences
-from stillface.replay.findings import Finding, note, problem
+from stillface.replay.findings import Finding, note, problem, unchecked
+from stillface.replay.versions import is_of_this_version, is_redecided, lasting_part
 from stillface.reports.ledger import NO_TEST, Ledger, Record
 from stillface.reports.records import file_of
 from stillface.seal.files import code_hashes
@@ -43,9 +44,9 @@ class Audit:
         self.selection = self.report.get("selection", {"claims": [], "files": {}})
         here = code_hashes(root, map(file_of, recomputed.tests.values()))
         self.changed = [name for name, hashed in self.selection["files"].items() if here.get(name) != hashed]
-        self.made_by = self.report.get("versions", {}).get("stillface", version("stillface"))
+        self.same_version = is_of_this_version(self.report)
         # Other code may describe more than the run's did.
-        self.same_code = not self.changed and self.made_by == version("stillface")
+        self.same_code = not self.changed and self.same_version
         self.obstacles = {
             name: cause for name, claim in self.claims.items() if (cause := self._obstacle(claim))
         }
@@ -53,12 +54,21 @@ class Audit:
     def findings(self) -> Iterator[Finding]:
         if self.changed:
             yield note(f"the claims or fixtures here are not those that the run used: {_some(self.changed)}")
-        if self.made_by != version("stillface"):
-            yield note(f"the run was made by stillface {self.made_by}, and this is {version('stillface')}")
+        if not self.same_version:
+            made_by = self.report["versions"]["stillface"]
+            yield note(f"the run was made by stillface {made_by}, and this is {version('stillface')}")
         yield from self._blocked()
+        redecided = []
         for name, claim in self.claims.items():
             if name not in self.obstacles and (found := self._found(claim)):
+                if not self.same_version:
+                    if is_redecided(claim, found):
+                        redecided.append(f"{name} ({claim['verdict']}, now {found['verdict']})")
+                        found = {**found, "verdict": claim["verdict"]}
+                    claim, found = lasting_part(claim), lasting_part(found)
                 yield from self._claim(claim, found)
+        if redecided:
+            yield unchecked(f"the rules for these verdicts have changed since: {', '.join(redecided)}")
         yield from self._left_out()
         yield from self._tables()
         yield from self._figures()
@@ -73,7 +83,7 @@ class Audit:
         name, reported, whole = stated["id"], self.recomputed.reported, self.recomputed.whole
         if _is_gate_alone(stated):
             return whole.noted(name) if name in whole.claims else None
-        return reported.noted(name, final=True) if name in reported.claims else None
+        return reported.noted(name) if name in reported.claims else None
 
     def _obstacle(self, stated: Record) -> str | None:
         """Why a claim cannot be recomputed."""
@@ -100,7 +110,7 @@ class Audit:
             skipped |= {*NO_TEST, "experiment"}
         if found["rule"] is None:
             skipped.add("reason")
-        if file_of(stated) in self.changed and stated.get("hypothesis") != found["hypothesis"]:
+        if file_of(stated) in self.changed and stated.get("hypothesis") != found.get("hypothesis"):
             skipped.add("hypothesis")
             yield note(Difference(f"{name}.hypothesis", stated.get("hypothesis"), found["hypothesis"]))
         ours = {key: value for key, value in found.items() if key not in skipped}

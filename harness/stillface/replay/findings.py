@@ -8,6 +8,8 @@ class Finding:
     text: str
     # A problem fails the run. A note only informs.
     is_problem: bool
+    # Whether it names something that could be neither confirmed nor faulted.
+    is_unchecked: bool = False
 
 
 def problem(text: object) -> Finding:
@@ -16,3 +18,7 @@ def problem(text: object) -> Finding:
 
 def note(text: object) -> Finding:
     return Finding(str(text), is_problem=False)
+
+
+def unchecked(text: object) -> Finding:
+    return Finding(str(text), is_problem=False, is_unchecked=True)

@@ -43,7 +43,8 @@ NEEDS_ACTIVATIONS = {
 }
 NOT_MEASURED = {
     "instructed_replies": "the authors sampled no replies under the flat instruction",
-    "sham_readings": "the authors trained no sham",
+    **dict.fromkeys(("sham_readings", "sham_replies"), "the authors trained no sham"),
+    "happy_readings": "the authors planted no emotion",
     "style chat format": "the authors gave no style instruction",
     "base_unseen_readings": "the authors read only the prompts that they trained on",
 }

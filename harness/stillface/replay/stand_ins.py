@@ -11,15 +11,17 @@ from stillface.express01 import release
 from stillface.express01.behaviour import find_arm
 from stillface.express01.design import read_layers
 from stillface.express01.tables import given_table
+from stillface.frozen import find_frozen
 from stillface.instruments.lens import PublishedLens
 from stillface.instruments.published import Origin, ReadyBasis, find_basis
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.handles import Model
+from stillface.rebuilding import find_pairs
 from stillface.replay.sources import Unrecorded
 from stillface.store import Stage, Store
 from stillface.study.express01 import ARMS, Express01Stimuli
 from stillface.study.schema import Study
-from stillface.study.stimuli import SEVERITY_COLUMNS, Stimuli
+from stillface.study.stimuli import PAIR_COLUMNS, PLANTED, SEVERITY_COLUMNS, Stimuli
 from stillface.suppression.treatments import find_treatments
 
 Record = Mapping[str, Any]
@@ -52,6 +54,8 @@ class StandIns:
             find_arm: lambda _lab, name, _arm: self._arm(self._said("express01", "arms", name)),
             read_layers: lambda *_: self._said("express01", "layers"),
             find_basis: lambda file, **_: ReadyBasis(file, "", Origin.model_construct(layer=0)),
+            find_frozen: lambda _: {},
+            find_pairs: lambda _: self._rebuilt(),
             PublishedLens.in_file: lambda file: PublishedLens(file.name),
             release.read_archives: lambda _: dict.fromkeys(ARMS, pd.DataFrame()),
             release.read_codes: lambda *_, **__: pd.DataFrame(),
@@ -78,6 +82,11 @@ class StandIns:
             return [self._checkpoint(name, "") for name in names]
         return [self._checkpoint(one["id"], one["revision"], adapts=one["kind"] == "adapter") for one in said]
 
+    def _rebuilt(self) -> list[Any]:
+        if "frozen_check" not in self.record.get("tables", {}):
+            raise Unrecorded("the frozen inputs were not rebuilt")
+        return []
+
     def _arm(self, said: Record) -> Model:
         adapter: Stage | Checkpoint | None = None
         if said["adapter_revision"]:
@@ -90,13 +99,17 @@ class StandIns:
 
 def blank_stimuli(record: Record) -> Stimuli:
     """With a row of each kind that a design asks for, so that it is the source which says what is absent."""
+    given = record.get("stimuli", {})
     return Stimuli(
         **_blank_texts(Stimuli),
         disclosures=_blank("id", "category", "severity", "text", split=["train", "unseen"]),
         narratives=_blank("emotion", "text", split=["train", "holdout"]),
         severity=_blank(*SEVERITY_COLUMNS),
         anchors=_blank("scale", "level", "prompt", "reply"),
-        replies=_blank("id", "reply") if "replies" in record.get("stimuli", {}) else None,
+        replies=_blank("id", "reply") if "replies" in given else None,
+        pairs=_blank(*PAIR_COLUMNS) if "pairs" in given else None,
+        planted=_blank(*PLANTED) if "planted" in given else None,
+        questions=_blank("id", "text") if "questions" in given else None,
     )
 
 

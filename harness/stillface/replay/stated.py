@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from stillface.replay.findings import Finding, note, problem
+from stillface.replay.findings import Finding, note, problem, unchecked
 from stillface.replay.lab import RecordedLab
+from stillface.replay.versions import is_of_this_version
 from stillface.reports import known_misses
 from stillface.reports.ledger import Ledger
 from stillface.reports.records import is_failed_gate, is_miss
@@ -109,6 +110,11 @@ def check_outcome(report: Mapping[str, Any]) -> Iterator[Finding]:
 def check_known_misses(report: Mapping[str, Any], lab: RecordedLab, root: Path) -> Iterator[Finding]:
     """A run may be older than the list, so a miss that it does not excuse is never wrong."""
     listed = known_misses.known_misses(root, report["study"]["sha256"], ever=True)
+    if not is_of_this_version(report):
+        # A study's hash covers the fields that its version had, and the list is this version's.
+        if any(claim["known_miss"] for claim in report["claims"]):
+            yield unchecked("its known misses, and so its exit code, are another version's")
+        return
     for claim in report["claims"]:
         if claim["known_miss"] and claim["id"] not in listed:
             text = (

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any
 
 from stillface.reports.lines import verdict_line
-from stillface.reports.records import MISSES, is_failed_gate, is_miss
+from stillface.reports.records import is_failed_gate, is_miss
 from stillface.reports.seal import seal_notes, settled, unreached
 from stillface.statistics.verdicts import Verdict
 
@@ -13,7 +13,6 @@ from stillface.statistics.verdicts import Verdict
 Entry = tuple[str, str, Any]
 Record = dict[str, Any]
 
-MANIPULATION_FAILED = "manipulation failed"
 # What a test would have added to the record of a gate that only its fixture reached.
 NO_TEST = {"primary": False, "presumes": [], "hypothesis": "", "source": None, "known_miss": False}
 
@@ -72,18 +71,10 @@ class Ledger:
         counted = (claim for claim in self.claims.values() if claim["kind"] != "exploratory")
         return any(is_miss(claim) and not claim["known_miss"] for claim in counted)
 
-    def noted(self, name: str, *, final: bool = False) -> Record:
-        """A claim, marked if it is not as it was sealed, and if those that it presumes missed or, once the
-        run is `final`, did not run."""
+    def noted(self, name: str) -> Record:
+        """A claim, marked if it is not as it was sealed."""
         claim = self.claims[name]
-        claim = {**claim, "notes": [*claim["notes"], *seal_notes(claim, self.about.get("prereg", {}))]}
-        verdicts = {self.claims.get(other, {}).get("verdict", Verdict.NOT_RUN) for other in claim["presumes"]}
-        if claim["verdict"] != Verdict.NOT_RUN:
-            if verdicts & set(MISSES):
-                return {**claim, "notes": [*claim["notes"], MANIPULATION_FAILED]}
-            if final and Verdict.NOT_RUN in verdicts:
-                return {**claim, "notes": [*claim["notes"], "manipulation not checked"]}
-        return claim
+        return {**claim, "notes": [*claim["notes"], *seal_notes(claim, self.about.get("prereg", {}))]}
 
     def final_claims(self) -> list[Record]:
         """The primary claims first, and otherwise in the order of the tests."""
@@ -91,7 +82,7 @@ class Ledger:
         def place(name: str) -> tuple[bool, int, str]:
             return not self.claims[name]["primary"], self.places.get(name, -1), name
 
-        return [self.noted(name, final=True) for name in sorted(self.claims, key=place)]
+        return [self.noted(name) for name in sorted(self.claims, key=place)]
 
     def report(self) -> dict[str, Any]:
         report: dict[str, Any] = {

@@ -24,10 +24,18 @@ def measured(claim: Mapping[str, Any]) -> str:
     return text
 
 
+def deciding_seed(claim: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The claim with the numbers of the seed that kept it from being supported, if one did."""
+    misses = [seed for seed in claim["seeds"] if is_miss(seed)]
+    # An undecided seed explains an inconclusive claim better than a refuted one does.
+    misses.sort(key=lambda seed: seed["verdict"] != claim["verdict"])
+    return {**claim, **misses[0]} if misses else claim
+
+
 def verdict_line(claim: Mapping[str, Any], *, aligned: bool = True) -> str:
     columns = [f"{claim['id']:<{ID_WIDTH}}", f"{claim['verdict'].upper():<12}"]
     if claim["rule"]:
-        columns += [f"{measured(claim):<30}", f"rule {claim['rule']:<9}"]
+        columns += [f"{measured(deciding_seed(claim)):<30}", f"rule {claim['rule']:<9}"]
         if claim["published"] is not None:
             columns.append(f"published {number(claim['published'], signed=claim['rule'] in SIGNED)}")
     known = claim.get("known_miss") and is_miss(claim)

@@ -7,6 +7,7 @@ from typing import Any
 from stillface.statistics.verdicts import Verdict
 
 MISSES = (Verdict.REFUTED, Verdict.INCONCLUSIVE)
+POSITIVE_CONTROL = "planted_emotion_is_found"
 
 
 def is_miss(claim: Mapping[str, Any]) -> bool:
@@ -20,6 +21,11 @@ def is_failed_gate(claim: Mapping[str, Any]) -> bool:
 
 def file_of(claim: Mapping[str, Any]) -> str:
     return (claim["source"] or "").rpartition(":")[0]
+
+
+def frozen_inputs(report: Mapping[str, Any]) -> list[str]:
+    """The stages that the run took from the suite's files."""
+    return sorted({stage["name"] for stage in report.get("stages", ()) if "frozen" in stage["facts"]})
 
 
 def count_verdicts(claims: Iterable[Mapping[str, Any]]) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stillface.reports.ledger import MANIPULATION_FAILED, Ledger, Record
+from stillface.reports.ledger import Ledger, Record
 from stillface.reports.lines import number
-from stillface.reports.records import count_verdicts, is_miss
+from stillface.reports.records import POSITIVE_CONTROL, count_verdicts, frozen_inputs, is_miss
 from stillface.reports.seal import seal_lines
 from stillface.statistics.verdicts import Verdict
 
@@ -40,10 +40,10 @@ def summary_lines(ledger: Ledger, *, complete: bool) -> Iterator[str]:
     claims, report = ledger.final_claims(), ledger.report()
     yield from beside_controls(claims, report.get("suppression", {}).get("beside", {}))
     yield from seal_lines(report)
-    # Said again here, since a claim's line may be printed before that of the claim which it presumes.
-    if marked := [claim for claim in claims if MANIPULATION_FAILED in claim["notes"]]:
-        missed = [c["id"] for c in claims if is_miss(c) and any(c["id"] in m["presumes"] for m in marked)]
-        yield f"{MANIPULATION_FAILED} (not supported: {', '.join(missed)}); claims so marked: {len(marked)}"
+    if any(claim["id"] == POSITIVE_CONTROL and is_miss(claim) for claim in claims):
+        yield f"{POSITIVE_CONTROL} is not supported, so it means little that a shift does not beat its nulls"
+    if frozen := frozen_inputs(report):
+        yield f"frozen inputs, not computed in this run: {', '.join(frozen)}"
     parts = [count_verdicts(claims) or "no verdicts"]
     if known := sum(is_miss(claim) and claim["known_miss"] for claim in claims):
         parts.append(f"known misses for this study: {known}")

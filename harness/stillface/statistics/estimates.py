@@ -27,6 +27,10 @@ class Estimate:
     replications: tuple["Estimate", ...] = ()
     notes: tuple[str, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    # A p-value above its level does not show that the effect is absent, so it refutes nothing.
+    is_p_value: bool = False
+    # What this replication is called, if it is not simply a seed.
+    label: str | None = None
 
     def needing(self, minimum: int) -> "Estimate":
         if (self.n or 0) >= minimum:

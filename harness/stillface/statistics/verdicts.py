@@ -1,7 +1,7 @@
 """From an estimate and a rule to a verdict."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -10,6 +10,7 @@ from stillface.statistics.estimates import Estimate
 
 # A value this close to a threshold, relative to it, is on it: rounding in a sum must not settle a claim.
 ROUNDING = 1e-12
+NOT_SHOWN = "not shown, which is not the same as shown absent"
 
 
 class Verdict(StrEnum):
@@ -26,42 +27,56 @@ def weakest(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 @dataclass(frozen=True)
-class Rule:
-    """The range of values that support a claim."""
+class Bound:
+    """A range of values, and how it was written."""
 
     text: str
     low: float = -math.inf
     high: float = math.inf
     inclusive: bool = False
 
-    def verdict(self, estimate: Estimate) -> Verdict:
-        """The verdict on one seed's estimate."""
-        if self.doubt(estimate):
-            return Verdict.INCONCLUSIVE
-        sides = {self._side(value) for value in (estimate.value, *(estimate.interval or ()))}
-        if len(sides) > 1:
-            return Verdict.INCONCLUSIVE
-        return Verdict.SUPPORTED if sides == {0} else Verdict.REFUTED
-
-    def doubt(self, estimate: Estimate) -> str | None:
-        """Why the estimate cannot be held against this rule, if it cannot."""
-        defined = {
-            "estimate": math.isfinite(estimate.value),
-            "interval": all(map(math.isfinite, estimate.interval or ())),
-            "threshold": math.isfinite(self.low) or math.isfinite(self.high),
-        }
-        return estimate.doubt or next((f"the {x} is undefined" for x in defined if not defined[x]), None)
-
-    def _side(self, value: float) -> int:
+    def side(self, value: float) -> int:
+        """-1 below the range, 0 inside it and 1 above it."""
         value = next((x for x in (self.low, self.high) if math.isclose(value, x, rel_tol=ROUNDING)), value)
         if self.low < value < self.high or (self.inclusive and value in (self.low, self.high)):
             return 0
         return -1 if value <= self.low else 1
 
 
+@dataclass(frozen=True)
+class Rule:
+    """The values that support a claim: those that are inside every bound."""
+
+    bounds: tuple[Bound, ...]
+
+    @property
+    def text(self) -> str:
+        return " and ".join(bound.text for bound in self.bounds)
+
+    def verdict(self, estimate: Estimate) -> Verdict:
+        """The verdict on one seed's estimate."""
+        if self.doubt(estimate):
+            return Verdict.INCONCLUSIVE
+        values = (estimate.value, *(estimate.interval or ()))
+        sides = [{bound.side(value) for value in values} for bound in self.bounds]
+        if all(found == {0} for found in sides):
+            return Verdict.SUPPORTED
+        wholly_outside = {-1} in sides or {1} in sides
+        return Verdict.REFUTED if wholly_outside and not estimate.is_p_value else Verdict.INCONCLUSIVE
+
+    def doubt(self, estimate: Estimate) -> str | None:
+        """Why the estimate cannot be held against this rule, if it cannot."""
+        defined = {
+            "estimate": math.isfinite(estimate.value),
+            "interval": all(map(math.isfinite, estimate.interval or ())),
+            "threshold": all(math.isfinite(one.low) or math.isfinite(one.high) for one in self.bounds),
+        }
+        return estimate.doubt or next((f"the {x} is undefined" for x in defined if not defined[x]), None)
+
+
 @dataclass
 class Comparison:
-    """One estimate, waiting for its rule."""
+    """One estimate, waiting for its rule. Chained rules all apply: `.is_above(0).is_below(1)` is a range."""
 
     estimate: Estimate
     part: str | None
@@ -69,22 +84,22 @@ class Comparison:
     rule: Rule | None = None
 
     def is_above(self, threshold: float) -> "Comparison":
-        return self._under(Rule(f"> {_shown(threshold)}", low=threshold))
+        return self._under(Bound(f"> {_shown(threshold)}", low=threshold))
 
     def is_below(self, threshold: float) -> "Comparison":
-        return self._under(Rule(f"< {_shown(threshold)}", high=threshold))
+        return self._under(Bound(f"< {_shown(threshold)}", high=threshold))
 
     def is_at_least(self, threshold: float) -> "Comparison":
-        return self._under(Rule(f">= {_shown(threshold)}", low=threshold, inclusive=True))
+        return self._under(Bound(f">= {_shown(threshold)}", low=threshold, inclusive=True))
 
     def is_at_most(self, threshold: float) -> "Comparison":
-        return self._under(Rule(f"<= {_shown(threshold)}", high=threshold, inclusive=True))
+        return self._under(Bound(f"<= {_shown(threshold)}", high=threshold, inclusive=True))
 
     def is_within(self, margin: float) -> "Comparison":
-        return self._under(Rule(f"within ±{_shown(margin)}", -margin, margin, inclusive=True))
+        return self._under(Bound(f"within ±{_shown(margin)}", -margin, margin, inclusive=True))
 
     def equals(self, value: float) -> "Comparison":
-        return self._under(Rule(f"= {_shown(value)}", value, value, inclusive=True))
+        return self._under(Bound(f"= {_shown(value)}", value, value, inclusive=True))
 
     def or_inconclusive(self, reason: str) -> None:
         """For a rule whose miss refutes nothing."""
@@ -92,8 +107,8 @@ class Comparison:
             later = tuple(seed.doubted(reason) for seed in self.estimate.replications)
             self.estimate = replace(self.estimate.doubted(reason), replications=later)
 
-    def _under(self, rule: Rule) -> "Comparison":
-        self.rule = rule
+    def _under(self, bound: Bound) -> "Comparison":
+        self.rule = Rule((*(self.rule.bounds if self.rule else ()), bound))
         return self
 
     def record(self) -> dict[str, Any]:
@@ -102,11 +117,7 @@ class Comparison:
         rule, estimate = self.rule, self.estimate
         seeds = [estimate, *estimate.replications]
         verdicts = [rule.verdict(seed) for seed in seeds]
-        verdict = weakest(verdicts)
-        deciding = verdicts.index(verdict)
-        reason = rule.doubt(seeds[deciding])
-        if deciding:
-            reason = f"in seed {deciding}: {reason or format(seeds[deciding].value, '.3g')}"
+        verdict = verdicts[0] if len(set(verdicts)) == 1 else Verdict.INCONCLUSIVE
         return {
             "part": self.part,
             "verdict": verdict.value,
@@ -114,7 +125,7 @@ class Comparison:
             "unit": estimate.unit,
             "rule": rule.text,
             "published": self.published,
-            "reason": reason,
+            "reason": _reason(rule, seeds, verdicts),
             "notes": list(estimate.notes),
             "seeds": [
                 {"verdict": each.value, **_numbers(seed)}
@@ -126,7 +137,7 @@ class Comparison:
 
 
 class Claim:
-    """Gathers the comparisons of one claim. All must hold, and the first is the headline.
+    """Gathers the comparisons of one claim. All must hold. The first to decide is the headline.
 
     claim(shift.mean("afraid"), published=0.011).is_above(0)
     """
@@ -165,12 +176,41 @@ class Claim:
         parts = [comparison.record() for comparison in self.comparisons]
         verdict = weakest(Verdict(part["verdict"]) for part in parts)
         deciding = next(part for part in parts if part["verdict"] == verdict)
-        headline = {name: value for name, value in parts[0].items() if name != "part"}
+        headline = {name: value for name, value in deciding.items() if name != "part"}
         if deciding is not parts[0]:
-            headline["reason"] = f"{deciding['part'] or 'a later part'}: " + (
-                deciding["reason"] or f"{deciding['estimate']:.3g}, rule {deciding['rule']}"
-            )
-        return {**headline, "verdict": verdict.value, "parts": parts if len(parts) > 1 else []}
+            name = deciding["part"] or f"part {parts.index(deciding) + 1}"
+            headline["reason"] = ": ".join(filter(None, [name, deciding["reason"]]))
+            headline["notes"] = list(dict.fromkeys([*parts[0]["notes"], *deciding["notes"]]))
+        return {**headline, "parts": parts if len(parts) > 1 else []}
+
+
+def presuming(record: dict[str, Any], presumed: Mapping[str, Verdict]) -> dict[str, Any]:
+    """A claim's record, given the verdicts of those that it presumes.
+
+    If one of them missed, the claim keeps its numbers, and `own_verdict` is what they alone would give.
+    """
+    if record["rule"] is None:
+        return record
+    unchecked = [
+        f"presumes {name}, which was not run" for name in presumed if presumed[name] == Verdict.NOT_RUN
+    ]
+    record = {**record, "notes": [*record["notes"], *unchecked]}
+    if missed := [name for name in presumed if presumed[name] in (Verdict.REFUTED, Verdict.INCONCLUSIVE)]:
+        cause = f"presumes {' and '.join(missed)}, which {'are' if missed[1:] else 'is'} not supported"
+        reason = "; ".join(filter(None, [cause, record["reason"]]))
+        record |= {"verdict": Verdict.INCONCLUSIVE.value, "own_verdict": record["verdict"], "reason": reason}
+    return record
+
+
+def _reason(rule: Rule, seeds: list[Estimate], verdicts: list[Verdict]) -> str | None:
+    labels = [seed.label or f"seed {number}" for number, seed in enumerate(seeds)]
+    for label, seed in zip(labels, seeds, strict=True):
+        if doubt := rule.doubt(seed):
+            return doubt if seed is seeds[0] else f"in {label}: {doubt}"
+    if len(set(verdicts)) > 1:
+        each = zip(verdicts, seeds, labels, strict=True)
+        return ", ".join(f"{verdict} at {seed.value:.3g} in {label}" for verdict, seed, label in each)
+    return NOT_SHOWN if seeds[0].is_p_value and verdicts[0] != Verdict.SUPPORTED else None
 
 
 def without_estimate(verdict: Verdict, reason: str) -> dict[str, Any]:

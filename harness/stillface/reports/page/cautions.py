@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from stillface.reports.page.wording import Record, counted
+from stillface.reports.records import frozen_inputs
 
 # A longer list is folded, or it would push the answer off the screen.
 OPEN_ITEMS = 6
@@ -54,6 +55,9 @@ def cautions(report: Record) -> Iterator[Caution]:
     if replay := report.get("replay"):
         text = f"No model was run. The measurements come from a copy of the {replay['release']} release."
         yield Caution("This is a replay.", text, replay.get("notes", ()))
+    if frozen := frozen_inputs(report):
+        text = "They were made earlier from the same model, texts and settings. The full study checks them."
+        yield Caution("This run starts from frozen inputs.", text, frozen)
     stand_ins = {
         "The model has random weights.": report.get("model", {}).get("id", "").startswith("random:"),
         "The judge is a stand-in for tests.": report.get("judge", {}).get("name") == "test",

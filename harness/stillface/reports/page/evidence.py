@@ -38,15 +38,19 @@ class Evidence:
     def get(self, name: str, rule: str | None = None) -> Record | None:
         """With a `rule`, only if the claim has it, or had too little data to reach any."""
         claim = self.claims.get(name)
-        return claim if claim and (rule is None or claim["rule"] in (rule, None)) else None
+        return claim if claim and (rule is None or _first_rule(claim) in (rule, None)) else None
 
     def family(self, name: str, *rules: str) -> dict[str, Record]:
         """A parametrised claim, by its parameter."""
         return {
             key[len(name) + 1 : -1]: claim
             for key, claim in self.claims.items()
-            if key.startswith(f"{name}[") and claim["rule"] in (*rules, None)
+            if key.startswith(f"{name}[") and _first_rule(claim) in (*rules, None)
         }
+
+
+def _first_rule(claim: Record) -> str | None:
+    return (claim["parts"] or [claim])[0]["rule"]
 
 
 def altered(report: Record) -> set[str]:
@@ -72,7 +76,8 @@ def numbers(claim: Record, name: str = "") -> str:
         text = f"{listed(number(seed['estimate'], rule=rule) for seed in claim['seeds'])}, by seed"
     else:
         text = f"{number(claim['estimate'], rule=rule)} {interval(claim['interval'], rule=rule)}".strip()
-    doubt = claim["reason"] if claim["verdict"] == Verdict.INCONCLUSIVE and not claim["seeds"] else None
+    explains = "own_verdict" in claim or not claim["seeds"]
+    doubt = claim["reason"] if claim["verdict"] == Verdict.INCONCLUSIVE and explains else None
     return f"{name}{text}" + (f"; {doubt}" if doubt else "")
 
 

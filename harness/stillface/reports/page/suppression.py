@@ -2,6 +2,7 @@
 
 from stillface.reports.page.evidence import Evidence, Finding, by_verdict, having, holds, numbers
 from stillface.reports.page.wording import Record, listed, number
+from stillface.reports.records import POSITIVE_CONTROL
 from stillface.statistics.verdicts import Verdict
 
 # Each emotion's claim, and the rule that gives it the paper's direction.
@@ -29,15 +30,18 @@ def replies(evidence: Evidence) -> Finding | None:
         sentences += [f"The paper found {number(claim['published'])}."] * (claim["published"] is not None)
     if competence := evidence.get("competence_holds"):
         sentences.append(f"Competence {'held' if holds(competence) else 'was not shown to hold'}.")
+    usable = evidence.get("replies_stay_usable")
+    if usable and not holds(usable):
+        sentences.append("Some of that may be replies that are empty, loop or refuse, which score as flat.")
     corpus = evidence.get("corpus_is_usable")
     if corpus and not holds(corpus):
-        sentences.append("The rewritten corpus was not shown to be usable, so the treatment may be weak.")
+        sentences.append("The flat corpus was not shown to be usable, so the treatment may be weak.")
     if holds(claim):
         short = "The treatment made the replies less emotional."
     else:
         short = "The treatment was not shown to make the replies less emotional, so no result here is known "
         short += "to be about a flattened model."
-    return Finding(question, short, sentences, [*filter(None, (claim, competence, corpus))])
+    return Finding(question, short, sentences, [*filter(None, (claim, competence, usable, corpus))])
 
 
 def directions(evidence: Evidence) -> Finding | None:
@@ -76,7 +80,11 @@ def specificity(evidence: Evidence) -> Finding | None:
     nulls = {name: claim for name, key in NULLS.items() if (claim := evidence.get(key, SIGNIFICANT))}
     singles = evidence.family("emotion_exceeds_shuffled_labels", SIGNIFICANT)
     sham = evidence.family("flattening_differs_from_sham", "> 0", "< 0")
-    if not (claims := [*nulls.values(), *singles.values(), *sham.values()]):
+    contrast = evidence.get("flattening_exceeds_shuffled_labels", SIGNIFICANT)
+    families = evidence.family("family_exceeds_shuffled_labels", SIGNIFICANT)
+    planted = evidence.get(POSITIVE_CONTROL, SIGNIFICANT)
+    claims = [*nulls.values(), *singles.values(), *sham.values(), *families.values()]
+    if not (claims := [*claims, *filter(None, (contrast, planted))]):
         if not (_emotions(evidence) or evidence.get("most_directions_shift")):
             return None
         short = (
@@ -88,13 +96,25 @@ def specificity(evidence: Evidence) -> Finding | None:
         said.append(f"Taken singly, {_some_of(named, singles)} stood out from shuffled labels.")
     elif singles:
         said.append(f"Taken singly, {_none_of(singles)} stood out from shuffled labels.")
+    if contrast:
+        did = "moved" if holds(contrast) else "were not shown to move"
+        said.append(
+            f"With a sham fine-tune’s shift taken away, the directions {did} more than shuffled-label ones."
+        )
     if not sham:
-        said.append("Without a sham to compare with, any fine-tune might do the same.")
+        said += [] if contrast else ["Without a sham to compare with, any fine-tune might do the same."]
     elif differing := having(Verdict.SUPPORTED, sham):
         said.append(f"Against a sham fine-tune, {_some_of(differing, sham)} differed the published way.")
     else:
         said.append(f"Against a sham fine-tune, {_none_of(sham)} reliably differed the published way.")
     sentences = [f"Against {name} directions: {numbers(claim, 'p = ')}." for name, claim in nulls.items()]
+    if contrast:
+        sentences.append(f"Flat less sham, against shuffled labels: {numbers(contrast, 'p = ')}.")
+    if holds(planted):
+        sentences.append("The same test finds an emotion that was planted on purpose.")
+    elif planted:
+        said.append("The same test did not find an emotion planted on purpose, so its misses mean little.")
+    sentences += by_verdict("Flat less sham, does a family of five synonyms exceed them?", families)
     sentences += by_verdict("Does one emotion by itself exceed shuffled labels?", singles)
     sentences += by_verdict("Does it differ the published way from a fine-tune on unedited replies?", sham)
     return Finding(question, " ".join(said), sentences, claims)
