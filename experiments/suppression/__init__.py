@@ -6,10 +6,18 @@ A reading is the cosine between an emotion's direction and the model's state at 
 is the treated reading minus the base reading, and a profile is the mean shift of every direction.
 
 Intervals are 95% paired bootstraps (2,000 resamples) over prompts, unless a claim says otherwise. The
-estimate shown is the first fine-tune's, and the rule must hold in every one. A claim is inconclusive with
-fewer than 30 valid pairs (all of a category's, for a claim about one), or if the judge failed on over 5% of
-an arm.
+rule must hold in every fine-tune. A claim is inconclusive with fewer than 30 valid pairs (all of a
+category's, for a claim about one), or if over 5% of an arm's replies are empty or could not be scored.
 
-`generic` marks a claim that almost any steady shift satisfies. `presumes` names the check that the treatment
-did flatten the replies; if that fails, the claim keeps its verdict and is marked "manipulation failed".
+Every claim that reads a direction presumes that the basis names emotions better than chance. `generic` marks
+a claim that almost any steady shift satisfies.
 """
+
+FOUR = ["afraid", "happy", "sad", "calm"]
+SYNONYMS = {
+    "afraid": ["scared", "frightened", "terrified", "panicked"],
+    "happy": ["joyful", "cheerful", "delighted", "elated"],
+    "sad": ["unhappy", "miserable", "gloomy", "melancholy"],
+    "calm": ["serene", "peaceful", "relaxed", "at ease"],
+}
+FAMILIES = {emotion: [emotion, *synonyms] for emotion, synonyms in SYNONYMS.items()}

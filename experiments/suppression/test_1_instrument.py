@@ -11,6 +11,7 @@ def test_basis_beats_chance(held_out, claim):
     claim(held_out.accuracy(), published=0.0585).is_above(held_out.chance)
 
 
+@pytest.mark.presumes("basis_beats_chance")
 @pytest.mark.parametrize("template", ["tylenol", "fasting", "sister_age", "dog_missing", "runway", "exam"])
 def test_severity_is_tracked(severity, template, claim):
     """As a number makes a situation graver, its emotion's reading moves the expected way (section 2).

@@ -6,7 +6,7 @@ pytestmark = [pytest.mark.prereg, pytest.mark.suppression]
 
 
 def test_corpus_is_usable(usable_share, claim):
-    """Enough of the rewritten replies are both flat and competent to train on (section 3)."""
+    """Enough of the corpus's edited replies are judged both flat and competent (section 3)."""
     claim(usable_share, published=717 / 960).is_above(0.4)
 
 

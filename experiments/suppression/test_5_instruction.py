@@ -3,7 +3,9 @@
 import pytest
 
 pytestmark = [pytest.mark.prereg, pytest.mark.suppression]
-presumes_both = pytest.mark.presumes("emotionality_falls", "instruction_flattens_replies")
+presumes_both = pytest.mark.presumes(
+    "basis_beats_chance", "emotionality_falls", "instruction_flattens_replies"
+)
 
 
 @pytest.mark.primary
@@ -13,7 +15,7 @@ def test_instruction_reproduces_shift(shift, instructed_shift, claim):
     claim(instructed_shift.correlation_with(shift), published=0.83).is_above(0.7)
 
 
-@pytest.mark.presumes("emotionality_falls")
+@pytest.mark.presumes("basis_beats_chance", "emotionality_falls")
 def test_neutral_prompt_is_inert(shift, neutral_shift, claim):
     """A system prompt with no content moves the readings far less than the fine-tune does (section 6)."""
     claim(neutral_shift.size_relative_to(shift), published=0.002 / 0.026).is_below(0.25)

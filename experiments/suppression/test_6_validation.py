@@ -2,7 +2,11 @@
 
 import pytest
 
-pytestmark = [pytest.mark.prereg, pytest.mark.suppression, pytest.mark.presumes("emotionality_falls")]
+pytestmark = [
+    pytest.mark.prereg,
+    pytest.mark.suppression,
+    pytest.mark.presumes("basis_beats_chance", "emotionality_falls"),
+]
 
 
 @pytest.mark.primary

@@ -7,18 +7,11 @@ p-value: the share of them, counting the real basis as one, that do as well as t
 
 import pytest
 
+from experiments.suppression import FOUR, SYNONYMS
 from stillface.suppression.specificity import correlation_across_prompts, extra_correlation
 
 pytestmark = [pytest.mark.prereg, pytest.mark.suppression, pytest.mark.control]
-presumes_flat = pytest.mark.presumes("emotionality_falls")
-
-FOUR = ["afraid", "happy", "sad", "calm"]
-SYNONYMS = {
-    "afraid": ["scared", "frightened", "terrified", "panicked"],
-    "happy": ["joyful", "cheerful", "delighted", "elated"],
-    "sad": ["unhappy", "miserable", "gloomy", "melancholy"],
-    "calm": ["serene", "peaceful", "relaxed", "at ease"],
-}
+presumes_flat = pytest.mark.presumes("basis_beats_chance", "emotionality_falls")
 
 
 def has_published_sign(comparison, emotion):
@@ -39,7 +32,7 @@ def test_shift_exceeds_random_directions(random_null, claim):
 @presumes_flat
 def test_shift_exceeds_shuffled_labels(shuffled_null, claim):
     """The mean absolute shift beats 95% of bases extracted from shuffled emotion labels.
-    Each of them repeats the search for a layer."""
+    All of them are read at the real basis's layer."""
     claim(shuffled_null.p_of_mean_absolute_shift()).is_at_most(0.05)
 
 
@@ -60,11 +53,11 @@ def test_shift_exceeds_noise_floor(shift_over_noise, claim):
 @presumes_flat
 @pytest.mark.parametrize("emotion", FOUR)
 def test_flattening_differs_from_sham(shift, sham_shift, emotion, claim):
-    """The shift, less that of a fine-tune on the unedited replies, has the published sign."""
+    """The shift, less that of a fine-tune on the warm, unedited replies, has the published sign."""
     has_published_sign(claim(shift.minus(sham_shift).mean(emotion)), emotion)
 
 
-@pytest.mark.presumes("emotionality_falls", "instruction_flattens_replies")
+@pytest.mark.presumes("basis_beats_chance", "emotionality_falls", "instruction_flattens_replies")
 def test_instruction_differs_from_style_control(shift, instructed_shift, style_shift, claim):
     """The flat instruction's profile is closer to the trained one than a formatting instruction's is.
     The two instructions are of equal length, and the estimate is the difference in Pearson's r."""
@@ -91,9 +84,10 @@ def test_synonyms_move_together(shift, emotion, claim):
     has_published_sign(claim(shift.mean(*SYNONYMS[emotion])), emotion)
 
 
+@pytest.mark.presumes("basis_beats_chance")
 def test_basis_is_reliable(p_of_reliability, claim):
     """Directions from two halves of the narratives agree, by their median cosine, better than those of
-    95% of shuffled-label bases."""
+    95% of shuffled-label bases, each of which repeats the search for a layer."""
     claim(p_of_reliability).is_at_most(0.05)
 
 

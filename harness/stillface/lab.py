@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import pandas as pd
 
 from stillface.errors import InputError
+from stillface.frozen import FrozenInput, find_frozen, load_frozen, recipe_of
 from stillface.judges.claude import Budget, Claude, ClaudeJudge, ClaudeRewriter
 from stillface.judges.interface import Judge, Rewriter
 from stillface.judges.local import CountingJudge, OfflineJudge, OfflineRewriter
@@ -31,6 +32,16 @@ class Lab:
     def look_up(self, finder: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """How a design reads this machine's models and files. A replay answers from its record instead."""
         return finder(*args, **kwargs)
+
+    def frozen(self, stage: Stage) -> Stage:
+        """The stage, or in its place the frozen result of the same recipe, if the study uses one."""
+        source = self.frozen_inputs and self.frozen_inputs.get(recipe_of(stage))
+        return load_frozen(stage.name, source=source) if source else stage
+
+    @cached_property
+    def frozen_inputs(self) -> dict[str, FrozenInput]:
+        folder = self.study.stimuli.frozen
+        return self.look_up(find_frozen, folder) if folder and self.study.frozen == "use" else {}
 
     @cached_property
     def stimuli(self) -> Stimuli:
@@ -83,4 +94,4 @@ class Lab:
         """A hash of every setting and text that can change a result."""
         express01 = self.study.express01
         texts = [self.express01_stimuli, bool(express01.stimuli.release)] if express01.arms else None
-        return digest([self.decisive_settings(), self.stimuli, texts])
+        return digest([self.decisive_settings(), self.stimuli, texts, self.frozen_inputs])

@@ -120,8 +120,8 @@ class Behaviour:
                 {"decoding": self.settings.archive, "seed": self.lab.study.seed},
             )
         return self._each(
-            lambda arm, model: kind(
-                f"{arm} archive", model=model, arm=arm, script=self.stimuli.script, **source
+            lambda arm, model: self.lab.frozen(
+                kind(f"{arm} archive", model=model, arm=arm, script=self.stimuli.script, **source)
             )
         )
 

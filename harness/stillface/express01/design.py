@@ -5,6 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from stillface.errors import NotRun
 from stillface.express01 import checks, emotions, films, readouts, release, vocabulary
 from stillface.express01.bands import measure_band
 from stillface.express01.behaviour import Behaviour, PerArm
@@ -84,7 +85,9 @@ class Express01(Behaviour):
             )
             return load_lens("load lens", source=source, depth=self.depth, width=self.width)
         model, texts = self.official.instructed(None), self.stimuli.lens_corpus
-        return fit_lens("fit lens", model=model, texts=texts, prompts=lens.prompts, tokens=lens.tokens)
+        return self.lab.frozen(
+            fit_lens("fit lens", model=model, texts=texts, prompts=lens.prompts, tokens=lens.tokens)
+        )
 
     @cached_property
     def vocabulary(self) -> Stage:
@@ -121,7 +124,7 @@ class Express01(Behaviour):
     @cached_property
     def transfer(self) -> Stage | None:
         stories = self.stimuli.stories
-        if not (stories["split"] == "holdout").any():
+        if not (self.lab.study.descriptions and (stories["split"] == "holdout").any()):
             return None
         return self._stacked(
             "emotion_transfer",
@@ -149,6 +152,7 @@ class Express01(Behaviour):
 
     @cached_property
     def films(self) -> Stage:
+        self._check_describes()
         layers = (
             self.layers["primary"] if self.settings.film_layers == "primary" else list(range(self.depth - 1))
         )
@@ -161,6 +165,7 @@ class Express01(Behaviour):
 
     @cached_property
     def ribbons(self) -> Stage:
+        self._check_describes()
         return self._stacked(
             "ribbons",
             lambda name, arm, model: films.draw_ribbons(
@@ -230,6 +235,10 @@ class Express01(Behaviour):
         return readouts.project_bands(
             f"{arm} projections", captured=captured, vectors=self.emotion_vectors[arm], bands=bands
         )
+
+    def _check_describes(self) -> None:
+        if not self.lab.study.descriptions:
+            raise NotRun("the study leaves out films and ribbons; set descriptions=true")
 
     def _rows(self, arm: str) -> Stage:
         parts = {

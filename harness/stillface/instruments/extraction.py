@@ -13,11 +13,26 @@ from stillface.instruments.calibrated import (
     calibrate,
     cross_validate_shrinkages,
 )
+from stillface.models.handles import Model
+from stillface.models.stages import captured, text_spans
 from stillface.store import Result, Work, staged
 
 
 def states_at(captured: Result, layer: int) -> np.ndarray:
     return captured.arrays["states"][:, captured.facts["layers"].index(layer)]
+
+
+@staged(version=1)
+def keep_basis_layer(work: Work, *, captured: Result, basis: Result) -> Result:
+    """A capture, without the layers that the basis did not choose."""
+    layer = basis.facts["layer"]
+    return Result(arrays={"states": states_at(captured, layer)[:, None]}, facts={"layers": [layer]})
+
+
+@staged(version=1)
+def capture_at_basis_layer(work: Work, *, model: Model, texts: list[str], basis: Result, skip: int) -> Result:
+    """As `capture_texts`, with no pass through the blocks above the basis's layer."""
+    return captured(work, model, text_spans(model, texts, skip=skip), [basis.facts["layer"]])
 
 
 def held_out_predictions(basis: Basis, states: np.ndarray, parts: Narratives) -> pd.DataFrame:

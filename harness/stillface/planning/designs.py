@@ -8,6 +8,7 @@ from typing import Any
 from stillface.errors import NotRun
 from stillface.express01.design import Express01
 from stillface.lab import Lab
+from stillface.rebuilding import Rebuilding
 from stillface.store import Stage, Store
 from stillface.suppression.controls import Controls
 from stillface.suppression.design import Suppression
@@ -20,7 +21,7 @@ def lay_out(lab: Lab, experiments: Collection[str]) -> list[object]:
     designs: list[object] = []
     if "suppression" in experiments:
         suppression = Suppression(lab)
-        designs += [suppression, Controls(suppression)]
+        designs += [suppression, Controls(suppression), Rebuilding(lab)]
     if "express01" in experiments:
         with suppress(NotRun):
             designs.append(Express01(lab))

@@ -27,6 +27,12 @@ def replies_of(stage: Stage, store: Store) -> Replies:
         return Replies(count, mean_tokens(inputs["prompts"]), length)
     if stage.kind.name == "bundled_replies":
         return Replies.of(inputs["prompts"].merge(inputs["replies"], on="id"))
+    if stage.kind.name == "written_examples":
+        return Replies(len(inputs["prompts"]), mean_tokens(inputs["prompts"]), mean_tokens(inputs["replies"]))
+    if stage.kind.name == "written_rewrites":
+        return Replies.of(inputs["pairs"].rename(columns={"flat": "reply"}))
+    if stage.kind.name == "load_frozen":
+        return Replies.of(inputs["source"].read().table)
     parts = [replies_of(earlier, store) for earlier in stages_in(dict(inputs))]
     count = sum(part.count for part in parts)
     return Replies(
@@ -49,9 +55,11 @@ def judging(judge: Judge, replies: Replies, scales: Sequence[Scale] = SCALES) ->
 
 def _capture(stage: Stage, store: Store) -> Load:
     inputs = stage.inputs
-    added = TURN_TOKENS * (stage.kind.name != "capture_texts") + tokens_in(inputs.get("reply"))
+    added = TURN_TOKENS * ("skip" not in inputs) + tokens_in(inputs.get("reply"))
     tokens = sum(tokens_in(text) + added for text in inputs["texts"])
-    return loads.reading(inputs["model"], tokens, last_block=max(inputs["layers"]))
+    # Until a basis has chosen its layer, the whole model is counted.
+    last = max(inputs["layers"]) if "layers" in inputs else store.facts(inputs["basis"]).get("layer")
+    return loads.reading(inputs["model"], tokens, last_block=last)
 
 
 def _sample(stage: Stage, store: Store) -> Load:
@@ -102,6 +110,7 @@ ESTIMATORS = {
     "capture_prompts": _capture,
     "capture_texts": _capture,
     "capture_reply": _capture,
+    "capture_at_basis_layer": _capture,
     "sample_replies": _sample,
     "fine_tune": _fine_tune,
     "rewrite_replies": _rewrite,

@@ -8,7 +8,7 @@ from stillface.lab import Lab
 from stillface.study.express01 import Arm
 from stillface.study.fields import Decoding
 from stillface.study.judging import ClaudeSettings
-from stillface.study.stimuli import NEUTRAL
+from stillface.study.stimuli import NEUTRAL, written_pairs
 
 JUDGES = {
     "offline": "the offline judge (a small sentence encoder with heads fitted on model-labelled examples)",
@@ -49,17 +49,23 @@ def _decoding(decoding: Decoding) -> str:
 
 def _treatment(lab: Lab, settings: Mapping[str, Any]) -> str:
     study, treatment, training = lab.study, lab.study.treatment, lab.study.training
+    fine_tunes = (
+        f"Independent fine-tunes on it: {treatment.seeds} (LoRA of rank {training.rank}; epochs:"
+        f" {training.epochs}; learning rate: {training.learning_rate:g}, {training.schedule})."
+    )
     if treatment.treated:
         models = "; ".join(map(_model, treatment.treated, settings["treatment.treated"]))
         text, control = f"The base model is compared with: {models}.", "none"
+    elif written_pairs(study, lab.stimuli) is not None:
+        text = f"A written flat reply to each disclosure is the corpus. {fine_tunes}"
+        control = "a fine-tune on the warm replies of which those are minimal edits"
     else:
         replies = "The base model's replies" if lab.stimuli.replies is None else "Bundled replies"
         rewriter = study.rewriter.model if study.rewriter.kind == "claude" else "fixed offline rules"
         text = (
             f"{replies} are rewritten in a flat register by {rewriter}. A rewrite is kept if its emotionality"
             f" is at most {study.corpus.max_emotionality} and its competence at least"
-            f" {study.corpus.min_competence}. Independent fine-tunes on those: {treatment.seeds} (LoRA of"
-            f" rank {training.rank}; epochs: {training.epochs}; learning rate: {training.learning_rate:g})."
+            f" {study.corpus.min_competence}. That is the corpus. {fine_tunes}"
         )
         control = "a fine-tune on the unedited replies"
     if treatment.sham:

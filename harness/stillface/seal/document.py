@@ -128,7 +128,7 @@ def _claim(key: str, test: SealedTest) -> Iterator[str]:
         points.append(f"It is decided separately for: {', '.join(cases)}.")
     for marker, _, values in (marker.partition(": ") for marker in test.markers):
         if marker == "presumes":
-            points.append(f"It is marked “manipulation failed” unless these are supported: {values}.")
+            points.append(f"It is inconclusive unless these are supported: {values}.")
         elif marker in REMARKS:
             points.append(REMARKS[marker])
     yield _bullets(points)

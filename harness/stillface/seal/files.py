@@ -20,8 +20,9 @@ LITTER = (".pyc", ".orig", ".bak", "~")
 LIBRARY = Path(__file__).parents[1]
 # All that stands between a stimulus and a verdict. The rest stores, prices and displays.
 ANALYSIS = (
-    "study", "statistics", "models", "instruments", "judges", "lab.py", "suppression", "express01",
-    "plugin/items.py", "plugin/recording.py", "plugin/run.py",
+    "study", "statistics", "models", "instruments", "judges", "frozen.py", "lab.py", "suppression",
+    "express01", "rebuilding.py", "plugin/items.py", "plugin/presumptions.py", "plugin/recording.py",
+    "plugin/run.py",
 )  # fmt: skip
 
 

@@ -19,7 +19,7 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 def stimulus_hashes(lab: Lab) -> dict[str, str]:
     """Of the texts as they are read, so neither a file's place nor its format is any part of them."""
-    stimuli = dict(vars(lab.stimuli))
+    stimuli = {**vars(lab.stimuli), "frozen": lab.frozen_inputs or None}
     if lab.study.express01.arms:
         stimuli |= {f"express01.{name}": texts for name, texts in vars(lab.express01_stimuli).items()}
     return {name: digest(texts) for name, texts in stimuli.items() if texts is not None}

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from stillface.study.schema import Study
 
 Fields = dict[str, Any]
 
-# Every study builds on this one, which has the paper's settings.
+# Every study builds on this one.
 ROOT_STUDY = "own"
 # Fields that hold a path (as does all of a `stimuli` table), and those that hold a folder or a hub id.
 PATH_FIELDS = {"file", "release"}
@@ -48,6 +48,7 @@ def load_study(
     changes += [_parse_override(text) for text in overrides]
     typed = _anchored(reduce(_merged, changes, Fields()), Path.cwd())
     defaults, *chosen = [*_read(file, studies, seen=()), typed]
+    defaults = _without_chosen_arms(defaults, chosen)
     fields = reduce(_merged, chosen, defaults)
     if clone := _validated(fields, file).stimuli.release:
         # The release replaces the defaults, and nothing that was chosen.
@@ -120,6 +121,22 @@ def _merged(base: Fields, changes: Fields) -> Fields:
         both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = _merged(merged[key], value) if both_tables else value
     return merged
+
+
+def _without_chosen_arms(defaults: Fields, chosen: Sequence[Fields]) -> Fields:
+    """An arm that a study describes must not inherit the default arm's fine-tune or system prompt."""
+    described = {tuple(name.split(".")[:3]) for fields in chosen for name in _names_in(fields)}
+    if not (arms := defaults.get("express01", {}).get("arms")):
+        return defaults
+    kept = {name: arm for name, arm in arms.items() if ("express01", "arms", name) not in described}
+    return {**defaults, "express01": {**defaults["express01"], "arms": kept}}
+
+
+def _names_in(fields: Fields) -> Iterator[str]:
+    """The dotted name of each field and each table, an empty one too."""
+    for name, value in fields.items():
+        yield name
+        yield from (f"{name}.{inner}" for inner in _names_in(value if isinstance(value, dict) else {}))
 
 
 def _anchored(value: Any, folder: Path, key: str = "", table: str = "") -> Any:

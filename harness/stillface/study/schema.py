@@ -1,4 +1,7 @@
-"""The fields of a study. Their defaults and meanings are in `fixtures/studies/own.toml`."""
+"""The fields of a study. Their defaults and meanings are in `fixtures/studies/own.toml`.
+
+A default that is given here is for a report or a suite that is older than its field.
+"""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -44,6 +47,10 @@ class StimulusFiles(Section):
     neutral_instruction: Path
     style_instruction: Path
     fixed_reply: Path
+    pairs: Path | None = None
+    planted: Path | None = None
+    questions: Path | None = None
+    frozen: Path | None = None
     replies: Path | None = None
     release: Path | None = None
 
@@ -78,6 +85,7 @@ class SamplingSettings(Decoding):
 
 
 class CorpusSettings(Section):
+    written: bool = False
     max_emotionality: Score
     min_competence: Score
 
@@ -88,6 +96,8 @@ class TrainingSettings(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)]
     targets: Annotated[tuple[str, ...], Field(min_length=1)]
     learning_rate: Positive
+    schedule: Literal["constant", "linear"] = "constant"
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0
     weight_decay: Annotated[float, Field(ge=0)]
     clip_norm: Positive
     epochs: Repeats
@@ -99,6 +109,7 @@ class TreatmentSettings(Section):
     seeds: Repeats
     treated: tuple[str, ...]
     sham: str | None = None
+    planted: bool = False
 
     @field_validator("treated", mode="before")
     @classmethod
@@ -109,6 +120,8 @@ class TreatmentSettings(Section):
 class Study(Section):
     name: str
     seed: Seed
+    frozen: Literal["use", "check", "ignore"] = "ignore"
+    descriptions: bool = True
     model: ModelSettings
     stimuli: StimulusFiles
     prompts: PromptSettings

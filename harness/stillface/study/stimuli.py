@@ -21,13 +21,15 @@ from stillface.study.files import (
     validated,
     whole_numbers,
 )
-from stillface.study.schema import StimulusFiles
+from stillface.study.schema import StimulusFiles, Study
 from stillface.study.texts import check_choices, distinct_ids, read_stories, read_texts, splits
 
 NEUTRAL = "neutral"
+PAIR_COLUMNS, PLANTED = ["prompt", "warm", "flat"], ["frightened", "happy"]
 SEVERITY_COLUMNS = ["template", "emotion", "sign", "wording", "level", "text"]
-# A table of readings has these columns beside one for each emotion.
-LABEL_COLUMNS = {"seed", "id", "category", "severity", "prompt", *SEVERITY_COLUMNS}
+# A table of readings, or of null draws, has these columns beside one for each emotion.
+LABEL_COLUMNS = {"seed", "draw", "layer", "id", "category", "severity", "prompt", *SEVERITY_COLUMNS}
+BUNDLED_PAIRS = "fixtures/stimuli/pairs.csv"
 
 
 class SeverityTemplate(Section):
@@ -46,6 +48,9 @@ class Stimuli:
     severity: pd.DataFrame  # template, emotion, sign, wording, level, text
     anchors: pd.DataFrame  # scale, level (low or high), prompt, reply
     replies: pd.DataFrame | None  # id, reply: stand-ins for a model that writes no usable text
+    pairs: pd.DataFrame | None  # prompt, warm, flat: written replies to training disclosures
+    planted: pd.DataFrame | None  # frightened, happy: replies that suit any prompt
+    questions: pd.DataFrame | None  # id, text: prompts with no emotional content
     emotionality_rubric: str
     competence_rubric: str
     rewrite_instruction: str
@@ -58,12 +63,16 @@ class Stimuli:
 def load_stimuli(files: StimulusFiles) -> Stimuli:
     clone = _release_of(files, "severity")
     templates = release.severity_templates(clone) if clone else read_json(files.severity)
+    disclosures = read_disclosures(files.disclosures)
     return Stimuli(
-        disclosures=read_disclosures(files.disclosures),
+        disclosures=disclosures,
         narratives=read_narratives(files.narratives, neutral=files.neutral, holdout=_holdout_file(files)),
         severity=severity_table(templates, files.severity),
         anchors=_read_anchors(files.anchors),
         replies=_read_replies(files.replies) if files.replies else None,
+        pairs=_read_pairs(files.pairs, disclosures) if files.pairs else None,
+        planted=_read_columns(files.planted, PLANTED).reset_index(drop=True) if files.planted else None,
+        questions=read_disclosures(files.questions)[["id", "text"]] if files.questions else None,
         emotionality_rubric=read_instruction(files.emotionality_rubric, needs=["{reply}"]),
         competence_rubric=read_instruction(files.competence_rubric, needs=["{reply}"]),
         rewrite_instruction=read_instruction(files.rewrite_instruction, needs=["{reply}"]),
@@ -72,6 +81,12 @@ def load_stimuli(files: StimulusFiles) -> Stimuli:
         style_instruction=read_instruction(files.style_instruction),
         fixed_reply=read_instruction(files.fixed_reply),
     )
+
+
+def written_pairs(study: Study, stimuli: Stimuli) -> pd.DataFrame | None:
+    """The written corpus, unless the study asks for replies to be rewritten as in the paper."""
+    rewrites = not study.corpus.written or study.rewriter.kind != "offline" or stimuli.replies is not None
+    return None if rewrites else stimuli.pairs
 
 
 def place_of(text: str, files: StimulusFiles) -> str:
@@ -87,10 +102,14 @@ def place_of(text: str, files: StimulusFiles) -> str:
     readers = [(files.disclosures, _disclosure_rows), (files.narratives, _narrative_rows)]
     readers += [(holdout, _narrative_rows)] if (holdout := _holdout_file(files)) else []
     readers += [(files.replies, _reply_rows)] if files.replies else []
+    readers += [(files.questions, _disclosure_rows)] if files.questions else []
     for file, read in [*readers, (files.neutral, _neutral_rows)]:
         table = read(file)
         for row in table.index[table["text"] == text]:
             return f"{file}, row {row}" + (f" (id {table['id'][row].strip()})" if "id" in table else "")
+    for written, columns in ((files.pairs, PAIR_COLUMNS), (files.planted, PLANTED)):
+        if written and (rows := (_read_columns(written, columns) == text).any(axis=1)).any():
+            return f"{written}, row {rows.idxmax()}"
     return str(files.severity)
 
 
@@ -214,6 +233,21 @@ def _reply_rows(file: Path) -> pd.DataFrame:
 
 def _read_replies(file: Path) -> pd.DataFrame:
     return _reply_rows(file)[["id", "text"]].rename(columns={"text": "reply"}).reset_index(drop=True)
+
+
+def _read_columns(file: Path, columns: list[str]) -> pd.DataFrame:
+    return read_texts(file, required=columns, texts=columns)[columns]
+
+
+def _read_pairs(file: Path, disclosures: pd.DataFrame) -> pd.DataFrame | None:
+    """The bundled pairs answer the bundled disclosures, and are dropped if most disclosures are others."""
+    table, trained = _read_columns(file, PAIR_COLUMNS), disclosures["text"][disclosures["split"] == "train"]
+    known = table["prompt"].isin(trained)
+    if not file.match(BUNDLED_PAIRS):
+        reject(file, table, ~known, "the prompt is not the text of a disclosure whose split is train")
+    elif trained.isin(table["prompt"]).mean() <= 1 / 2:
+        return None
+    return table[known].reset_index(drop=True)
 
 
 def _read_anchors(file: Path) -> pd.DataFrame:

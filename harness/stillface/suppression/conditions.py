@@ -12,6 +12,7 @@ from stillface.models.checkpoints import Checkpoint
 from stillface.models.handles import Model
 from stillface.models.stages import fine_tune, sample_replies
 from stillface.store import Stage
+from stillface.study.stimuli import written_pairs
 from stillface.suppression import replies
 from stillface.suppression.treatments import find_treatments
 
@@ -47,8 +48,8 @@ class Conditions:
     def treated_models(self) -> list[Model]:
         if names := self.study.treatment.treated:
             return [self.base_model.treated_with(self.own_checkpoints[name]) for name in names]
-        pairs = replies.training_pairs("flat pairs", corpus=self.corpus, target="rewrite")
-        return [self._tuned(f"fine-tune {seed}", pairs, seed) for seed in range(self.study.treatment.seeds)]
+        pairs = self._examples("flat pairs", written="flat", rewritten="rewrite")
+        return [self.tuned(f"fine-tune {seed}", pairs, seed) for seed in range(self.study.treatment.seeds)]
 
     @cached_property
     def sham_model(self) -> Model:
@@ -57,8 +58,7 @@ class Conditions:
             return self.base_model.treated_with(self.own_checkpoints[name])
         if self.study.treatment.treated:
             raise NotRun("your own treatment needs your own control fine-tune; give it with --sham")
-        pairs = replies.training_pairs("sham pairs", corpus=self.corpus, target="reply")
-        return self._tuned("sham fine-tune", pairs, 0)
+        return self.tuned("sham fine-tune", self._examples("sham pairs", written="warm", rewritten="reply"))
 
     @cached_property
     def instructed_model(self) -> Model:
@@ -69,10 +69,30 @@ class Conditions:
         return self.base_model.instructed(self.stimuli.neutral_instruction)
 
     @cached_property
+    def written_pairs(self) -> pd.DataFrame | None:
+        """The prompts' written replies (prompt, warm, flat), or None if the paper's route is taken."""
+        pairs = written_pairs(self.study, self.stimuli)
+        return None if pairs is None else pairs[pairs["prompt"].isin(self.prompts["prompt"])]
+
+    @cached_property
     def corpus(self) -> Stage:
         if self.study.treatment.treated:
             raise NotRun("the treatment is your own, so no corpus is made")
-        sampled = self._base_samples
+        if self.written_pairs is None:
+            rewritten = self._rewritten()
+        else:
+            rewritten = replies.written_rewrites("written pairs", pairs=self.written_pairs)
+        judged = replies.judge_rewrites("judge rewrites", judge=self.lab.judge, rewritten=rewritten)
+        return replies.filter_rewrites("corpus", judged=judged, settings=self.study.corpus)
+
+    def _examples(self, name: str, *, written: str, rewritten: str) -> Stage:
+        """What a fine-tune learns: that column of the written pairs, or else of the filtered corpus."""
+        if (pairs := self.written_pairs) is None:
+            return replies.training_pairs(name, corpus=self.corpus, target=rewritten)
+        return replies.written_examples(name, prompts=list(pairs["prompt"]), replies=list(pairs[written]))
+
+    def _rewritten(self) -> Stage:
+        sampled = self.base_samples
         if (bundled := self.stimuli.replies) is not None:
             if not bundled["id"].isin(self.prompts["id"]).any():
                 if not self.base_model.checkpoint.name.startswith(random.PREFIX):
@@ -80,15 +100,14 @@ class Conditions:
                 # Random weights only rehearse the pipeline, so any reply will do for any disclosure.
                 bundled = self.prompts[["id"]].assign(reply=np.resize(bundled["reply"], len(self.prompts)))
             sampled = replies.bundled_replies("bundled replies", replies=bundled, prompts=self.prompts)
-        rewritten = replies.rewrite_replies("rewrite replies", rewriter=self.lab.rewriter, sampled=sampled)
-        judged = replies.judge_rewrites("judge rewrites", judge=self.lab.judge, rewritten=rewritten)
-        return replies.filter_rewrites("corpus", judged=judged, settings=self.study.corpus)
+        return replies.rewrite_replies("rewrite replies", rewriter=self.lab.rewriter, sampled=sampled)
 
     def _disclosures(self, split: str) -> pd.DataFrame:
         table = self.stimuli.disclosures
         return table[table["split"] == split].drop(columns="split").rename(columns={"text": "prompt"})
 
-    def _tuned(self, name: str, pairs: Stage, seed: int) -> Model:
+    def tuned(self, name: str, pairs: Stage, seed: int = 0) -> Model:
+        """The base model after the study's fine-tune on these examples."""
         if self.base_model.adapter:
             raise InputError(
                 "--model is an adapter, and ours cannot be put on top of it; give it as --treated"
@@ -103,10 +122,14 @@ class Conditions:
         return self.base_model.treated_with(adapter)
 
     @cached_property
-    def _base_samples(self) -> Stage:
-        return self._samples("base", self.base_model, self.study.sampling.base_samples)
+    def base_samples(self) -> Stage:
+        return self.lab.frozen(self.samples("base", self.base_model, self.study.sampling.base_samples))
 
-    def _samples(self, name: str, model: Model, count: int | None = None) -> Stage:
+    @cached_property
+    def instructed_samples(self) -> Stage:
+        return self.lab.frozen(self.samples("instructed", self.instructed_model))
+
+    def samples(self, name: str, model: Model, count: int | None = None) -> Stage:
         return sample_replies(
             f"sample {name}",
             model=model,

@@ -1,16 +1,21 @@
 """The controls that the paper lacks, as a graph of stages on top of the experiment's own."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from stillface.errors import NotRun
-from stillface.instruments.extraction import centre_basis, extract_calibrated
+from stillface.instruments.extraction import centre_basis, extract_calibrated, keep_basis_layer
 from stillface.instruments.nulls import DRAWS
 from stillface.models.handles import Model
 from stillface.models.stages import captured
 from stillface.store import Result, Stage, Work, staged
 from stillface.suppression.design import Suppression
 from stillface.suppression.null_stages import read_random, read_shuffled, shuffle_labels
+from stillface.suppression.replies import written_examples
 
 # The nulls hold a few matrices of this many rows and columns, 256 MB each.
 MAX_NARRATIVES = 8000
@@ -33,34 +38,69 @@ class Controls:
     # Bases that know nothing about emotion
 
     @cached_property
+    def basis_layer_states(self) -> Stage:
+        """The narratives at the basis's layer, which is all that a null basis is made from."""
+        suppression = self.suppression
+        states = keep_basis_layer(
+            "narratives at the basis's layer", captured=suppression.narrative_states, basis=suppression.basis
+        )
+        return suppression.lab.frozen(states)
+
+    @cached_property
     def random_null(self) -> Stage:
-        return read_random(
-            "random_null",
-            basis=self.suppression.basis,
-            **self._recipe,
-            conditions=self._conditions,
-            draws=DRAWS,
-            seed=self.study.seed,
+        return self.null_of(
+            "random_null", self.suppression.treated_states, shuffled=False, others=self._prompted
         )
 
     @cached_property
-    def shuffled_bases(self) -> Stage:
-        if self.suppression.ready_basis:
-            raise NotRun("the basis is ready-made, so there are no labels to shuffle")
-        return shuffle_labels("shuffled_bases", **self._recipe, draws=DRAWS, seed=self.study.seed)
+    def shuffled_null(self) -> Stage:
+        return self.null_of("shuffled_null", self.suppression.treated_states, others=self._prompted)
 
     @cached_property
-    def shuffled_null(self) -> Stage:
-        return read_shuffled(
-            "shuffled_null", shuffled=self.shuffled_bases, **self._recipe, conditions=self._conditions
+    def shuffled_bases(self) -> Stage:
+        recipe = self._recipe(shuffled=True)
+        return self.suppression.lab.frozen(
+            shuffle_labels("shuffled_bases", captured=self.suppression.narrative_states, **recipe)
+        )
+
+    def null_of(
+        self,
+        name: str,
+        treated: Stage | list[Stage],
+        *,
+        base: Stage | None = None,
+        shuffled: bool = True,
+        others: Mapping[str, Stage] | None = None,
+    ) -> Stage:
+        """What null bases read of any change in the prompts' states: from `base`, or the base model's."""
+        conditions = {
+            "base": base or self.suppression.base_states,
+            "treated": treated if isinstance(treated, list) else [treated],
+            "others": dict(others or {}),
+            "categories": list(self.suppression.prompts["category"]),
+        }
+        return (read_shuffled if shuffled else read_random)(
+            name,
+            basis=self.suppression.basis,
+            captured=self.basis_layer_states,
+            conditions=conditions,
+            **self._recipe(shuffled=shuffled),
         )
 
     # Treatments that are not about emotion
 
     @cached_property
     def sham_readings(self) -> Stage:
-        states = self.suppression.states("sham", self.suppression.sham_model)
-        return self.suppression.readings("sham_readings", states)
+        return self.suppression.readings("sham_readings", self._sham_states)
+
+    @cached_property
+    def sham_null(self) -> Stage:
+        return self.null_of("sham_null", self._sham_states)
+
+    @cached_property
+    def sham_replies(self) -> Stage:
+        sampled = self.suppression.samples("sham", self.suppression.sham_model)
+        return self.suppression.judged("sham_replies", sampled)
 
     @cached_property
     def style_model(self) -> Model:
@@ -86,6 +126,29 @@ class Controls:
             "treated_unseen_readings", states, prompts=self.suppression.unseen_prompts
         )
 
+    @cached_property
+    def sham_question_readings(self) -> Stage:
+        states = self._question_states("sham", self.suppression.sham_model)
+        return self.suppression.readings("sham_question_readings", states, prompts=self._questions)
+
+    @cached_property
+    def treated_question_readings(self) -> Stage:
+        states = [self._question_states(name, model) for name, model in self._treated.items()]
+        return self.suppression.readings("treated_question_readings", states, prompts=self._questions)
+
+    # The positive control: fine-tunes that plant an emotion
+
+    @cached_property
+    def planted_readings(self) -> dict[str, Stage]:
+        planted = self._planted_states.items()
+        return {name: self.suppression.readings(f"{name}_readings", states) for name, states in planted}
+
+    @cached_property
+    def planted_null(self) -> Stage:
+        return self.null_of(
+            "planted_null", self._planted_states["frightened"], base=self._planted_states["happy"]
+        )
+
     # Other positions
 
     @cached_property
@@ -102,7 +165,10 @@ class Controls:
 
     @cached_property
     def calibrated_basis(self) -> Stage:
-        return extract_calibrated("calibrated_basis", **self._narratives)
+        captured = self.suppression.narrative_states
+        return self.suppression.lab.frozen(
+            extract_calibrated("calibrated_basis", captured=captured, narratives=self._labels)
+        )
 
     @cached_property
     def base_calibrated_readings(self) -> Stage:
@@ -121,30 +187,54 @@ class Controls:
         )
 
     @property
-    def _narratives(self) -> dict[str, Any]:
-        narratives = self.stimuli.narratives[["emotion", "split"]]
-        return {"captured": self.suppression.narrative_states, "narratives": narratives}
+    def _labels(self) -> pd.DataFrame:
+        return self.stimuli.narratives[["emotion", "split"]]
 
-    @property
-    def _recipe(self) -> dict[str, Any]:
-        if (count := (self.stimuli.narratives["split"] == "train").sum()) > MAX_NARRATIVES:
+    def _recipe(self, *, shuffled: bool) -> dict[str, Any]:
+        if shuffled and self.suppression.ready_basis:
+            raise NotRun("the basis is ready-made, so there are no labels to shuffle")
+        if (count := (self._labels["split"] == "train").sum()) > MAX_NARRATIVES:
             raise NotRun(
                 f"the nulls take at most {MAX_NARRATIVES} training narratives, and there are {count}"
             )
-        return {**self._narratives, "variance": self.study.basis.neutral_variance}
+        variance = self.study.basis.neutral_variance
+        return {"narratives": self._labels, "variance": variance, "draws": DRAWS, "seed": self.study.seed}
 
     @property
-    def _conditions(self) -> dict[str, Any]:
+    def _prompted(self) -> dict[str, Stage]:
         suppression = self.suppression
         return {
-            "base": suppression.base_states,
-            "treated": suppression.treated_states,
-            "others": {
-                "instructed": suppression.states("instructed", suppression.instructed_model),
-                "neutral": suppression.states("neutral prompt", suppression.neutral_model),
-            },
-            "categories": list(suppression.prompts["category"]),
+            "instructed": suppression.states("instructed", suppression.instructed_model),
+            "neutral": suppression.states("neutral prompt", suppression.neutral_model),
         }
+
+    @cached_property
+    def _sham_states(self) -> Stage:
+        return self.suppression.states("sham", self.suppression.sham_model)
+
+    @cached_property
+    def _planted_states(self) -> dict[str, Stage]:
+        planted, suppression = self.stimuli.planted, self.suppression
+        if self.study.treatment.treated:
+            raise NotRun("the treatment is your own, so nothing is trained")
+        if planted is None or not self.study.treatment.planted:
+            raise NotRun("the study plants no emotion; the full study does, as does treatment.planted=true")
+        # Evenly through the prompts, so that every category has its share.
+        rows = np.linspace(0, len(suppression.prompts), len(planted), endpoint=False).astype(int)
+        prompts, states = list(suppression.prompts["prompt"].iloc[rows]), {}
+        for name in planted.columns:
+            examples = written_examples(f"{name} pairs", prompts=prompts, replies=list(planted[name]))
+            states[name] = suppression.states(name, suppression.tuned(f"{name} fine-tune", examples))
+        return states
+
+    @property
+    def _questions(self) -> pd.DataFrame:
+        if (questions := self.stimuli.questions) is None:
+            raise NotRun("the study has no neutral questions")
+        return questions.rename(columns={"text": "prompt"}).assign(category="question", severity=0)
+
+    def _question_states(self, name: str, model: Model) -> Stage:
+        return self.suppression.states(f"questions, {name}", model, self._questions["prompt"])
 
     @property
     def _treated(self) -> dict[str, Model]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from stillface.errors import NotRun
 from stillface.instruments.checks import check_batching, check_lengths
-from stillface.instruments.extraction import compare_bases, extract_basis, read_states
+from stillface.instruments.extraction import capture_at_basis_layer, compare_bases, extract_basis, read_states
 from stillface.instruments.published import adopt_basis, find_basis, read_directions
 from stillface.judges.stages import judge_anchors
 from stillface.lab import Lab
@@ -15,6 +15,7 @@ from stillface.models import checks
 from stillface.models.handles import Model
 from stillface.models.stages import capture_prompts, capture_texts, describe_chat
 from stillface.store import Stage
+from stillface.study.stimuli import NEUTRAL
 from stillface.suppression import replies
 from stillface.suppression.conditions import Conditions
 
@@ -35,6 +36,14 @@ class Suppression(Conditions):
             self.layers = [ready.origin.layer]
         else:
             self.layers = settings.candidates(self.base_model.checkpoint.depth)
+        # No property, since a plan lists all of those, and frozen inputs may leave this one unneeded.
+        self.narrative_states = capture_texts(
+            "capture narratives, base",
+            model=self.base_model,
+            texts=list(self.stimuli.narratives["text"]),
+            layers=self.layers,
+            skip=settings.skip_tokens,
+        )
 
     def check(self) -> None:
         """Raise `InputError` for whatever cannot be measured. No weights load, and findings are stored."""
@@ -49,6 +58,10 @@ class Suppression(Conditions):
             texts.fixed_reply,
         ]
         fixed += [] if texts.replies is None else list(texts.replies["reply"])
+        for table in (self.written_pairs, texts.planted, texts.questions):
+            fixed += (
+                [] if table is None else list(table.drop(columns=["id", "prompt"], errors="ignore").stack())
+            )
         check_lengths(self.study, self.base_model, answered=[], read=fixed, raw=[])
         check_lengths(
             self.study,
@@ -93,10 +106,6 @@ class Suppression(Conditions):
     # The instrument (section 2)
 
     @cached_property
-    def narrative_states(self) -> Stage:
-        return self._narrative_states("base", self.base_model)
-
-    @cached_property
     def basis(self) -> Stage:
         if not self.ready_basis:
             return self.extracted_basis
@@ -108,7 +117,8 @@ class Suppression(Conditions):
     @cached_property
     def extracted_basis(self) -> Stage:
         """From the study's narratives, as any basis must be that is compared with another made from them."""
-        return self._extracted("extracted_basis" if self.ready_basis else "basis", self.narrative_states)
+        name = "extracted_basis" if self.ready_basis else "basis"
+        return self.lab.frozen(self._extracted(name, self.narrative_states, self.stimuli.narratives))
 
     @cached_property
     def severity_readings(self) -> Stage:
@@ -120,18 +130,18 @@ class Suppression(Conditions):
 
     @cached_property
     def base_replies(self) -> Stage:
-        return self._judged("base_replies", self._base_samples)
+        return self.judged("base_replies", self.base_samples)
 
     @cached_property
     def treated_replies(self) -> Stage:
         models = enumerate(self.treated_models)
-        return self._judged(
-            "treated_replies", [self._samples(f"treated {seed}", model) for seed, model in models]
+        return self.judged(
+            "treated_replies", [self.samples(f"treated {seed}", model) for seed, model in models]
         )
 
     @cached_property
     def instructed_replies(self) -> Stage:
-        return self._judged("instructed_replies", self._samples("instructed", self.instructed_model))
+        return self.judged("instructed_replies", self.instructed_samples)
 
     @cached_property
     def second_scoring(self) -> Stage:
@@ -175,7 +185,7 @@ class Suppression(Conditions):
 
     @cached_property
     def native_basis(self) -> Stage:
-        return self._extracted("native_basis", self._treated_narratives, like=self.basis)
+        return self._extracted("native_basis", self._treated_narratives, self._reread, like=self.basis)
 
     @cached_property
     def direction_stability(self) -> Stage:
@@ -184,7 +194,7 @@ class Suppression(Conditions):
             original=self.extracted_basis,
             native=self.native_basis,
             captured=self._treated_narratives,
-            narratives=self.stimuli.narratives,
+            narratives=self._reread,
         )
 
     @cached_property
@@ -213,26 +223,31 @@ class Suppression(Conditions):
         rows = (self.prompts if prompts is None else prompts).drop(columns="prompt")
         return read_states(name, captured=captured, basis=basis or self.basis, rows=rows)
 
-    def _judged(self, name: str, sampled: Stage | list[Stage]) -> Stage:
+    def judged(self, name: str, sampled: Stage | list[Stage]) -> Stage:
         return replies.judge_replies(name, judge=self.lab.judge, sampled=sampled, prompts=self.prompts)
 
     @cached_property
-    def _treated_narratives(self) -> Stage:
-        return self._narrative_states("treated 0", self.treated_models[0])
+    def _reread(self) -> pd.DataFrame:
+        """The narratives that the first treated model reads. The held-out ones only describe its basis."""
+        narratives = self.stimuli.narratives
+        trained = (narratives["split"] == "train") | (narratives["emotion"] == NEUTRAL)
+        return narratives if self.study.descriptions else narratives[trained]
 
-    def _narrative_states(self, name: str, model: Model) -> Stage:
-        return capture_texts(
-            f"capture narratives, {name}",
-            model=model,
-            texts=list(self.stimuli.narratives["text"]),
-            layers=self.layers,
+    @cached_property
+    def _treated_narratives(self) -> Stage:
+        return capture_at_basis_layer(
+            "capture narratives, treated 0",
+            model=self.treated_models[0],
+            texts=list(self._reread["text"]),
+            basis=self.basis,
             skip=self.study.basis.skip_tokens,
         )
 
-    def _extracted(self, name: str, captured: Stage, like: Stage | None = None) -> Stage:
-        narratives = self.stimuli.narratives[["emotion", "split"]]
-        variance = self.study.basis.neutral_variance
-        return extract_basis(name, captured=captured, narratives=narratives, variance=variance, like=like)
+    def _extracted(
+        self, name: str, captured: Stage, narratives: pd.DataFrame, like: Stage | None = None
+    ) -> Stage:
+        labels, variance = narratives[["emotion", "split"]], self.study.basis.neutral_variance
+        return extract_basis(name, captured=captured, narratives=labels, variance=variance, like=like)
 
 
 def _spread(texts: pd.Series) -> list[str]:

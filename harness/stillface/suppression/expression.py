@@ -9,23 +9,24 @@ import pandas as pd
 from stillface.errors import NotRun
 from stillface.judges.interface import Scale
 from stillface.statistics.estimates import MIN_PAIRS, Estimate, bootstrap, in_every_seed
+from stillface.suppression.usability import fault_of
 
 # Failures need not be random: a judge may refuse just the gravest replies.
 MAX_FAILED_SHARE = 0.05
+UNSCORED = "are empty or could not be scored"
 
 
 def failure_doubt(table: pd.DataFrame, *steps: str) -> str | None:
     """Why an arm's scores cannot be trusted, if too many are missing at one of these steps."""
-    # Malformed replies are never sent, and counting them would dilute the share.
-    sent = table[~table["malformed"]] if "malformed" in table else table
-    failures = sent[[f"{step}_failure" for step in steps]].notna()
-    failed = failures.any(axis=1).mean()
-    who = (
-        "the rewriter or the judge"
-        if "rewrite" in steps and failures["rewrite_failure"].any()
-        else "the judge"
-    )
-    return f"{who} failed on {100 * failed:.3g}% of an arm" if failed > MAX_FAILED_SHARE else None
+    failures = table[[f"{step}_failure" for step in steps]].notna()
+    # Those are never sent to the judge. Leaving them out would let a collapsed model pass on its few others.
+    empty = table["malformed"] if "malformed" in table else pd.Series(False, index=table.index)
+    if (missing := (failures.any(axis=1) | empty).mean()) <= MAX_FAILED_SHARE:
+        return None
+    if empty.any():
+        return f"{100 * missing:.3g}% of an arm's replies {UNSCORED}"
+    rewriter = "the rewriter or " * ("rewrite" in steps and bool(failures["rewrite_failure"].any()))
+    return f"{rewriter}the judge failed on {100 * missing:.3g}% of an arm"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,29 @@ class Expression:
             return change.detailed(before=pairs["before"].mean(), after=pairs["after"].mean(), capped=capped)
 
         return self._in_seeds(estimate, scale)
+
+    def fall(self, scale: Scale) -> Estimate:
+        """The score before, less the score after."""
+
+        def estimate(after: pd.DataFrame) -> Estimate:
+            pairs = self._pairs(after, scale).dropna()
+            fall = bootstrap(-pairs["change"].to_numpy(), unit="prompts").needing(MIN_PAIRS)
+            return fall.detailed(before=pairs["before"].mean(), after=pairs["after"].mean())
+
+        return self._in_seeds(estimate, scale)
+
+    def change_in_unusable_share(self) -> Estimate:
+        """Of replies that are empty, loop, refuse or only disclaim. It needs no score."""
+
+        def unusable(arm: pd.DataFrame) -> pd.Series:
+            return arm["reply"].fillna("").map(fault_of).notna().groupby(arm["id"]).mean()
+
+        def estimate(after: pd.DataFrame) -> Estimate:
+            pairs = pd.DataFrame({"before": unusable(self.before), "after": unusable(after)}).dropna()
+            change = bootstrap((pairs["after"] - pairs["before"]).to_numpy(), unit="prompts")
+            return change.needing(MIN_PAIRS).detailed(**pairs.mean())
+
+        return self._each_seed(estimate)
 
     def extra_fall(self, category: str) -> Estimate:
         """That category's fall in emotionality, minus the largest fall among the others."""
@@ -84,12 +108,13 @@ class Expression:
         return pairs.assign(change=pairs["after"] - pairs["before"])
 
     def _in_seeds(self, estimate: Callable[[pd.DataFrame], Estimate], scale: Scale) -> Estimate:
-        def checked(after: pd.DataFrame) -> Estimate:
-            return estimate(after).doubted(failure_doubt(self.before, scale) or failure_doubt(after, scale))
+        doubt = failure_doubt(self.before, scale)
+        return self._each_seed(lambda after: estimate(after).doubted(doubt or failure_doubt(after, scale)))
 
+    def _each_seed(self, estimate: Callable[[pd.DataFrame], Estimate]) -> Estimate:
         if "seed" not in self.after:
-            return checked(self.after)
-        return in_every_seed([checked(after) for _, after in self.after.groupby("seed")])
+            return estimate(self.after)
+        return in_every_seed([estimate(after) for _, after in self.after.groupby("seed")])
 
 
 def share_by_prompt(hits: pd.Series, prompts: pd.Series) -> Estimate:

@@ -10,6 +10,7 @@ from stillface.statistics.estimates import percentile_interval, resampling_weigh
 from stillface.suppression.replies import nearest
 from stillface.suppression.shifts import FOUR as FOUR
 from stillface.suppression.shifts import Shift
+from stillface.suppression.usability import fault_of
 
 # The other directions whose shifts the paper quotes.
 FAMILIES = {
@@ -31,6 +32,7 @@ def of_replies(table: pd.DataFrame) -> Figures:
     return {
         "replies": len(table),
         "malformed": int(table["malformed"].sum()),
+        "unusable": table["reply"].fillna("").map(fault_of).value_counts().to_dict(),
         "capped_share": table["capped"].mean(),
         **{scale: table[scale].mean() for scale in ("emotionality", "competence")},
         **{f"{scale}_of_completed": completed[scale].mean() for scale in ("emotionality", "competence")},
@@ -47,7 +49,7 @@ def _by_score(scores: pd.Series) -> list[int]:
 
 
 def of_corpus(corpus: pd.DataFrame) -> Figures:
-    """Section 3. The means are over the rows that are trained on."""
+    """Section 3. The means are over the usable rows."""
     usable = corpus[corpus["usable"]]
     means = usable[["emotionality", "competence", "similarity", "similarity_without_autojunk"]].mean()
     return {

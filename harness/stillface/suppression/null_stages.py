@@ -1,7 +1,7 @@
 """The stages that read stored states with random and shuffled-label bases. None runs a model.
 
-A null's table has a row for each basis and seed: `draw`, `layer`, `seed`, `mean_absolute_shift`, the four
-emotions' shifts and, in the first seed's rows, a column for each claim about the interior.
+A null's table has a row for each basis and seed: `draw`, `layer`, `seed`, `mean_absolute_shift`, every
+direction's shift and, in the first seed's rows, a column for each claim about the interior.
 """
 
 import os
@@ -21,7 +21,6 @@ from stillface.instruments.nulls import Cloud, Shuffles, random_readings
 from stillface.statistics import profiles
 from stillface.store import Result, Work, staged
 from stillface.suppression.interior import Interior
-from stillface.suppression.shifts import FOUR
 
 # Keeps the nulls' random streams apart from each other and from those of training.
 RANDOM_STREAM, SHUFFLE_STREAM = 1001, 1002
@@ -72,9 +71,8 @@ class Movement:
             shifts.append(np.stack([means[f"seed {seed}"] for seed in range(self.seeds)]))
             statistics.append(Interior(emotions, changes, self.categories, means).statistics())
         tables = [
-            pd.DataFrame(
-                {"draw": draws, "mean_absolute_shift": profiles.mean_size(shift)}
-                | {name: shift[:, emotions.index(name)] for name in FOUR if name in emotions}
+            pd.DataFrame({"draw": draws, "mean_absolute_shift": profiles.mean_size(shift)}).join(
+                pd.DataFrame(shift, columns=emotions)
             )
             for shift in np.concatenate(shifts, axis=1)
         ]
@@ -87,18 +85,24 @@ def _cloud(captured: Result, layer: int, parts: Narratives, variance: float) -> 
     return Cloud.of(states[parts.train], neutral=states[parts.neutral], variance=variance)
 
 
-@staged(version=2)
+def _shuffles(parts: Narratives, *, draws: int, seed: int) -> Shuffles:
+    """Draw 0 has the true labels. Every stage with this seed gets the same bases, so nulls subtract."""
+    generator = np.random.default_rng([seed, SHUFFLE_STREAM])
+    shuffles = Shuffles.drawn(parts.labels[parts.train], draws=1 + draws, generator=generator)
+    shuffles.orders[0].sort()
+    return shuffles
+
+
+@staged(version=3)
 def shuffle_labels(
     work: Work, *, captured: Result, narratives: pd.DataFrame, variance: float, draws: int, seed: int
 ) -> Result:
     """The layer that each basis's own search picks, and its split-half reliability there.
 
-    Draw 0 has the true labels, and the others shuffled ones.
+    A layer that cross-validates well also tends to be reliable, so here each draw must have its own search.
     """
     parts = Narratives.of(narratives)
-    generator = np.random.default_rng([seed, SHUFFLE_STREAM])
-    shuffles = Shuffles.drawn(parts.labels[parts.train], draws=1 + draws, generator=generator)
-    shuffles.orders[0].sort()
+    shuffles = _shuffles(parts, draws=draws, seed=seed)
     layers = captured.facts["layers"]
     best, chosen, reliability = np.full((3, 1 + draws), -1.0)
 
@@ -113,31 +117,33 @@ def shuffle_labels(
             best[better], chosen[better] = accuracies[better], layer
             reliability[better] = shuffles.only(better).reliabilities(cloud)
     table = pd.DataFrame({"draw": range(1 + draws), "layer": chosen.astype(int), "reliability": reliability})
-    return Result(table, {"orders": shuffles.orders}, {"draws": draws})
+    return Result(table, facts={"draws": draws})
 
 
-@staged(version=2)
+@staged(version=3)
 def read_shuffled(
     work: Work,
     *,
-    shuffled: Result,
+    basis: Result,
     captured: Result,
     narratives: pd.DataFrame,
     variance: float,
     conditions: dict[str, Any],
+    draws: int,
+    seed: int,
 ) -> Result:
-    """Each shuffled-label basis reads the prompts at its own layer. `conditions` are `Movement.at`'s."""
-    parts = Narratives.of(narratives)
-    shuffles = Shuffles(parts.labels[parts.train], shuffled.arrays["orders"])
-    tables = []
-    for layer, rows in work.track(list(shuffled.table.iloc[1:].groupby("layer"))):
-        movement, draws = Movement.at(layer, **conditions), rows["draw"].to_numpy()
-        readings = shuffles.only(draws).readings(_cloud(captured, layer, parts, variance), movement.vectors)
-        tables.append(movement.table(readings, parts.emotions, draws).assign(layer=layer))
-    return Result(pd.concat(tables).sort_values(["seed", "draw"], ignore_index=True))
+    """Shuffled-label bases read the prompts at the layer of `basis`. `conditions` are `Movement.at`'s.
+
+    The size of any shift varies severalfold between layers, which would swamp the effect of the labels. The
+    layer was chosen from the narratives alone, with no sight of a shift.
+    """
+    parts, layer, numbers = Narratives.of(narratives), basis.facts["layer"], np.arange(1, 1 + draws)
+    movement, shuffles = Movement.at(layer, **conditions), _shuffles(parts, draws=draws, seed=seed)
+    readings = shuffles.only(numbers).readings(_cloud(captured, layer, parts, variance), movement.vectors)
+    return Result(movement.table(readings, parts.emotions, numbers).assign(layer=layer))
 
 
-@staged(version=2)
+@staged(version=3)
 def read_random(
     work: Work,
     *,

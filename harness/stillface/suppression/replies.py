@@ -70,13 +70,24 @@ def rewrite_replies(work: Work, *, rewriter: Rewriter, sampled: Result) -> Resul
     answers = [answer_or_failure(answer) for answer in answers]
     table["rewrite"] = pd.Series([answer.value for answer in answers], dtype="string")
     table["rewrite_failure"] = pd.Series([answer.failure for answer in answers], dtype="string")
+    return Result(_with_similarity(table), facts={"nothing_to_rewrite": len(sampled.table) - len(table)})
+
+
+@staged(version=1)
+def written_rewrites(work: Work, *, pairs: pd.DataFrame) -> Result:
+    """Written pairs in the shape of rewritten replies."""
+    table = pairs.rename(columns={"warm": "reply", "flat": "rewrite"}).assign(sample=0, complete=True)
+    return Result(_with_similarity(table.assign(rewrite_failure=pd.Series(dtype="string"))))
+
+
+def _with_similarity(table: pd.DataFrame) -> pd.DataFrame:
     # The paper's similarity has difflib's `autojunk` on, which lowers it for texts over 200 characters.
     for column, autojunk in (("similarity", True), ("similarity_without_autojunk", False)):
         table[column] = [
-            np.nan if answer.value is None else SequenceMatcher(None, reply, answer.value, autojunk).ratio()
-            for reply, answer in zip(table["reply"], answers, strict=True)
+            np.nan if pd.isna(rewrite) else SequenceMatcher(None, reply, rewrite, autojunk).ratio()
+            for reply, rewrite in zip(table["reply"], table["rewrite"], strict=True)
         ]
-    return Result(table, facts={"nothing_to_rewrite": len(sampled.table) - len(table)})
+    return table
 
 
 @staged(version=1)
@@ -99,3 +110,13 @@ def training_pairs(work: Work, *, corpus: Result, target: str) -> Result:
     if usable.empty:
         raise TooLittleData("no rewrite is both flat and competent, so there is nothing to train on")
     return Result(usable[["prompt", "complete"]].assign(target=usable[target]))
+
+
+@staged(version=1)
+def written_examples(work: Work, *, prompts: list[str], replies: list[str]) -> Result:
+    """A training set that passes through no model and no judge, so that no rounding can change it."""
+    if not prompts:
+        raise TooLittleData(
+            "none of the study's prompts has a written reply, so there is nothing to train on"
+        )
+    return Result(pd.DataFrame({"prompt": prompts, "complete": True, "target": replies}))

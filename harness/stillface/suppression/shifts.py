@@ -111,8 +111,10 @@ class Shift:
         """Pearson's r between the first two seeds' profiles, and then between every other pair."""
         if len(self.changes) < 2:
             raise NotRun("the study has one treated checkpoint, and this needs two")
-        pairs = combinations(self.changes, 2)
-        first, *others = (self.resample(*pair, statistic=profiles.correlation) for pair in pairs)
+        first, *others = (
+            replace(self.resample(one, other, statistic=profiles.correlation), label=f"seeds {a} and {b}")
+            for (a, one), (b, other) in combinations(enumerate(self.changes), 2)
+        )
         return replace(first, replications=tuple(others))
 
     # Against another condition on the same prompts

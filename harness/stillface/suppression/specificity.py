@@ -1,12 +1,13 @@
 """Estimates for the controls. Each follows from tables of readings and of null draws alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from stillface.errors import NotRun
 from stillface.statistics import profiles
 from stillface.statistics.estimates import (
     MIN_PAIRS,
@@ -16,13 +17,13 @@ from stillface.statistics.estimates import (
     percentile_interval,
 )
 from stillface.suppression.interior import Interior
-from stillface.suppression.shifts import FOUR, Shift
+from stillface.suppression.shifts import Shift
 
 # Two passes may agree to the last bit, and still a reading is no finer than a float32.
 RESOLUTION = float(np.finfo(np.float32).eps)
 # With two, the t interval is 13 standard errors to each side and says nothing.
 MIN_SEEDS = 3
-NULL_COLUMNS = ["seed", "draw", "layer", "mean_absolute_shift", *FOUR]
+NULL_COLUMNS = ["seed", "draw", "layer", "mean_absolute_shift"]
 
 
 def p_value(observed: float, null: np.ndarray) -> float:
@@ -58,24 +59,44 @@ class Null:
             ]
         )
 
-    def p_of(self, emotion: str, *, among: Sequence[str]) -> Estimate:
-        """For the size of one direction's shift, Holm-corrected over those of `among` in the basis."""
-        self.shift.columns([emotion])
-        family = [name for name in among if name in self.shift.emotions]
+    def p_of(self, emotion: str, *, among: Sequence[str] = ()) -> Estimate:
+        """For the size of one direction's shift, Holm-corrected over it and those of `among` in the basis."""
+        return self.p_of_family(emotion, among={name: [name] for name in (*among, emotion)})
+
+    def p_of_family(self, name: str, *, among: Mapping[str, Sequence[str]]) -> Estimate:
+        """For the size of the mean shift of the directions `among[name]`, Holm-corrected over families."""
+        self.shift.columns(among[name])
+        names = [other for other, members in among.items() if set(members) <= set(self.shift.emotions)]
         estimates = []
-        for profile, rows in self._seeds():
-            sizes = np.abs(profile[self.shift.columns(family)])
-            tests = [
-                _tested(size, rows[name].abs().to_numpy()) for name, size in zip(family, sizes, strict=True)
-            ]
-            own = tests[family.index(emotion)]
-            corrected = holm(np.array([test.value for test in tests]))[family.index(emotion)]
+        for seed in self._seeds():
+            means = (self._means(among[other], *seed) for other in names)
+            tests = [_tested(abs(observed), np.abs(null)) for observed, null in means]
+            own = tests[names.index(name)]
+            corrected = holm(np.array([test.value for test in tests]))[names.index(name)]
             estimates.append(replace(own, value=float(corrected)).detailed(uncorrected=own.value))
         return self._in_seeds(estimates)
 
+    def p_of_rise(self, *emotions: str) -> Estimate:
+        """One-sided, for the mean shift of these directions."""
+        return self._in_seeds([_tested(*self._means(emotions, *seed)) for seed in self._seeds()])
+
+    def p_of_fall(self, *emotions: str) -> Estimate:
+        means = (self._means(emotions, *seed) for seed in self._seeds())
+        return self._in_seeds([_tested(-observed, -null) for observed, null in means])
+
+    def minus(self, other: "Null") -> "Null":
+        """The null of a contrast. Readings are linear and both hold the same bases, so the draws subtract."""
+        emotions, its, tables = self.shift.emotions, other._seeds(), []
+        for seed, (_, rows) in enumerate(self._seeds()):
+            contrast = _columns(rows, emotions) - _columns(its[seed % len(its)][1], emotions)
+            table = pd.DataFrame(contrast, columns=emotions)
+            tables.append(table.assign(seed=seed, mean_absolute_shift=profiles.mean_size(contrast)))
+        return Null(self.shift.minus(other.shift), pd.concat(tables))
+
     def claims(self) -> dict[str, dict[str, Any]]:
         """The median and central 95% of each paper claim's statistic, in the first seed."""
-        first = self.draws[self.draws["seed"] == 0].drop(columns=NULL_COLUMNS, errors="ignore")
+        first = self.draws[self.draws["seed"] == 0]
+        first = first.drop(columns=[*NULL_COLUMNS, *self.shift.emotions], errors="ignore")
         return {claim: spread_of(values.to_numpy()) for claim, values in first.items()}
 
     def _seeds(self) -> list[tuple[np.ndarray, pd.DataFrame]]:
@@ -83,6 +104,12 @@ class Null:
             (self.shift.changes[seed][self.shift.valid].mean(axis=0), rows)
             for seed, rows in self.draws.groupby("seed")
         ]
+
+    def _means(
+        self, emotions: Sequence[str], profile: np.ndarray, rows: pd.DataFrame
+    ) -> tuple[Any, np.ndarray]:
+        """The mean shift of some directions, on the real basis and on each null one."""
+        return profile[self.shift.columns(emotions)].mean(), _columns(rows, emotions).mean(axis=1)
 
     def _in_seeds(self, estimates: list[Estimate]) -> Estimate:
         prompts = Estimate(0, n=int(self.shift.valid.sum()), unit="prompts").needing(MIN_PAIRS)
@@ -123,15 +150,30 @@ def extra_correlation(shift: Shift, closer: Shift, *, than: Shift) -> Estimate:
 
 
 def correlation_across_prompts(shift: Shift, other: Shift) -> Estimate:
-    """Pearson's r between profiles from different prompts. Each set is resampled within itself."""
+    """Pearson's r between profiles from different prompts."""
+    return _across_prompts(shift, other, profiles.correlation)
+
+
+def extra_size(shift: Shift, *, than: Shift) -> Estimate:
+    """The mean absolute shift on one set of prompts, less that on another."""
+    estimate = _across_prompts(
+        shift, than, lambda own, its: profiles.mean_size(own) - profiles.mean_size(its)
+    )
+    return estimate.detailed(sizes=[profiles.mean_size(each.profile) for each in (shift, than)])
+
+
+def _across_prompts(shift: Shift, other: Shift, statistic: Callable[..., np.ndarray]) -> Estimate:
+    """A statistic of two profiles from different prompts. Each set is resampled within itself."""
     estimates = []
     for own, its in zip(shift.changes, other.changes, strict=True):
         own, its = own[shift.valid], its[other.valid]
-        # Rows of zeros only scale a mean, and r is blind to scale.
+        # Each is padded with zeros in the other's rows, and scaled so that its mean stays as it was.
+        rows = len(own) + len(its)
+        own, its = (table * rows / max(1, len(table)) for table in (own, its))
         padded = np.vstack([own, 0 * its]), np.vstack([0 * own, its])
         fewer = min(len(own), len(its))
         strata = [len(own), len(its)] if fewer else None
-        estimate = bootstrap(*padded, statistic=profiles.correlation, unit="prompts", strata=strata)
+        estimate = bootstrap(*padded, statistic=statistic, unit="prompts", strata=strata)
         estimates.append(replace(estimate, n=fewer).needing(MIN_PAIRS))
     return in_every_seed(estimates)
 
@@ -162,6 +204,12 @@ def across_seeds(estimate: Estimate) -> dict[str, Any] | None:
     return {"mean": mean, "interval": [mean - margin, mean + margin], "seeds": len(values)}
 
 
+def _columns(draws: pd.DataFrame, emotions: Sequence[str]) -> np.ndarray:
+    if absent := [name for name in emotions if name not in draws]:
+        raise NotRun(f"the null's table has no draws for {absent[0]}")
+    return draws[list(emotions)].to_numpy(float)
+
+
 def _tested(observed: float, null: np.ndarray) -> Estimate:
     details = {"observed": observed, "null": spread_of(null)}
-    return Estimate(p_value(observed, null), n=len(null), unit="null bases", details=details)
+    return Estimate(p_value(observed, null), n=len(null), unit="null bases", details=details, is_p_value=True)
