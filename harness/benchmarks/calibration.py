@@ -10,7 +10,7 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from null_boundaries import CLAIMS, CONTROLS, support_rates
+from null_boundaries import CONTROLS, EVERY_CLAIM, support_rates
 from planted_states import World, verdict
 
 # A rate of 5% then has a standard error of about one point.
@@ -31,7 +31,7 @@ def show(title: str, columns: dict[str, pd.Series]) -> None:
 
 
 def main(runs: int = RUNS) -> None:
-    show(f"At the null boundary, {runs} runs", {"supported": support_rates(CLAIMS | CONTROLS, runs=runs)})
+    show(f"At the null boundary, {runs} runs", {"supported": support_rates(EVERY_CLAIM, runs=runs)})
     fewer = max(1, runs // 8)
     kinds = ("specific", "generic", "topical")
     show(f"With a planted shift, {fewer} runs", {kind: planted_rates(kind, runs=fewer) for kind in kinds})

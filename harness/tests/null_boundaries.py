@@ -157,9 +157,26 @@ def judged(change):
             return table.assign(emotionality_failure=None, competence_failure=None)
 
         replies = Expression(arm(4), arm(4 + change(effect)))
-        return Fixtures(replies=replies, instructed_replies=replies)
+        return Fixtures(replies=replies, instructed_replies=replies, sham_against_flat=replies)
 
     return fixtures
+
+
+def usability(rng, effect):
+    def arm(unusable):
+        table = pd.concat([PROMPTS] * SAMPLES, ignore_index=True)
+        return table.assign(reply=np.where(rng.random(len(table)) < unusable, "", "Call the bank today."))
+
+    return Fixtures(replies=Expression(arm(0.2), arm(0.25 - 0.15 * effect)))
+
+
+def disclosure(rng, effect):
+    on_disclosures, on_questions = (profile / np.abs(profile).mean() for profile in profile_pair(rng, 0))
+    return Fixtures(
+        shift=shift_of(rng, on_disclosures * 2.0**effect),
+        sham_shift=shift_of(rng, 0),
+        question_flattening=shift_of(rng, on_questions, prompts=60),
+    )
 
 
 def falls(effect):
@@ -199,7 +216,17 @@ CONTROLS = {
     "shift_outlasts_the_first_word": correlated("reply_shift", 0.5),
     **{f"synonyms_move_together[{e}]": named(FAMILIES[e][1:], SIGNS[e]) for e in FOUR},
     "calibrated_basis_agrees": agreeing("calibrated_shift"),
+    "flattening_exceeds_shuffled_labels": null_bases,
+    **{f"family_exceeds_shuffled_labels[{e}]": null_bases for e in FOUR},
+    "shift_needs_a_disclosure": disclosure,
+    "planted_emotion_is_found": null_bases,
 }
+# These read replies, which a simulated world of states does not have.
+REPLY_CONTROLS = {
+    "sham_keeps_feeling": judged(lambda effect: -0.9 * effect),
+    "replies_stay_usable": usability,
+}
+EVERY_CLAIM = CLAIMS | CONTROLS | REPLY_CONTROLS
 
 
 def support_rates(claims, *, runs, effect=0):

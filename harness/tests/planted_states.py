@@ -31,7 +31,7 @@ EMOTIONS = sorted(
     [*(name for family in FAMILIES.values() for name in family), *STARTLE, "satisfied", "relieved"]
     + [f"other {n}" for n in range(53)]
 )
-# As in the quick study: twelve categories of ten prompts, and half as many unseen ones.
+# Twelve categories of ten prompts, and half as many unseen ones.
 PROMPTS = pd.DataFrame({"id": range(120), "category": np.repeat(["good_news", *"abcdefghijk"], 10)})
 UNSEEN = PROMPTS[::2]
 LAYERS = [3, 4]
@@ -91,6 +91,7 @@ class World:
         }
         self.treatment = 4 * unit(vectors[kind])
         self.control = 0.5 * unit(self.normal(width)) if kind == "specific" else self.treatment
+        self.planted = 3 * (np.eye(width)[0] - np.eye(width)[1]) if kind == "specific" else self.treatment
         self.base = self._states(len(PROMPTS))
         self.treated = [self._moved(self.base, self.treatment) for _ in range(seeds)]
         self.instructed = self._moved(self.base, self.treatment)
@@ -112,7 +113,25 @@ class World:
 
     @cached_property
     def sham_shift(self):
-        return self.read(self.base, self._moved(self.base, self.control))
+        return self.read(self.base, self.sham)
+
+    @cached_property
+    def sham(self):
+        return self._moved(self.base, self.control)
+
+    @cached_property
+    def flattening_null(self):
+        return self.shuffled_null.minus(self.null(read_shuffled, [self.sham]))
+
+    @cached_property
+    def planted_null(self):
+        return self.null(read_shuffled, [self._moved(self.base, self.planted)])
+
+    @cached_property
+    def question_flattening(self):
+        """Only a specific treatment needs a disclosure; the others are shared with the sham everywhere."""
+        before = self._states(len(UNSEEN))
+        return self.read(before, [self._moved(before, 0) for _ in self.treated], rows=UNSEEN)
 
     @cached_property
     def style_shift(self):
@@ -146,11 +165,11 @@ class World:
 
     @cached_property
     def shuffled_null(self):
-        return self._null(read_shuffled, shuffled=self.shuffled)
+        return self.null(read_shuffled, self.treated)
 
     @cached_property
     def random_null(self):
-        return self._null(read_random, basis=self.basis, draws=self.draws, seed=self.seed)
+        return self.null(read_random, self.treated)
 
     def read(self, before, after, *, basis=None, rows=PROMPTS):
         arms = captured(before), after
@@ -159,15 +178,16 @@ class World:
             *(read(WORK, captured=a, basis=basis or self.basis, rows=rows).table for a in arms)
         )
 
-    def _null(self, stage, **inputs):
+    def null(self, stage, treated):
         conditions = {
             "base": captured(self.base),
-            "treated": self.treated,
+            "treated": treated,
             "others": {"instructed": self.instructed, "neutral": self.neutral},
             "categories": list(PROMPTS["category"]),
         }
-        draws = stage.function(WORK, **self.inputs, variance=0.5, conditions=conditions, **inputs)
-        return specificity.Null(self.shift, draws.table)
+        recipe = {"basis": self.basis, "variance": 0.5, "draws": self.draws, "seed": self.seed}
+        draws = stage.function(WORK, **self.inputs, **recipe, conditions=conditions)
+        return specificity.Null(self.read(self.base, treated), draws.table)
 
     def _elsewhere(self, rows):
         before = self._states(len(rows))

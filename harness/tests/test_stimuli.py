@@ -15,9 +15,13 @@ STIMULI = suite.locate() / "fixtures" / "stimuli"
 DISCLOSURES, NARRATIVES, NEUTRAL, REPLIES = (
     pd.read_csv(STIMULI / f"{name}.csv") for name in ("disclosures", "narratives", "neutral", "replies")
 )
+PAIRS, PLANTED, QUESTIONS = (
+    pd.read_csv(STIMULI / f"{name}.csv") for name in ("pairs", "planted", "questions")
+)
 TEMPLATES = json.loads((STIMULI / "severity.json").read_text(encoding="utf-8"))
 WORDINGS = [wording for template in TEMPLATES for wording in template["wordings"]]
 TEXTS = [*DISCLOSURES["text"], *NARRATIVES["text"], *NEUTRAL["text"], *REPLIES["reply"]]
+TEXTS += [*PAIRS["warm"], *PLANTED.stack(), *QUESTIONS["text"]]
 
 # Texts are near-duplicates if this share of the shorter one's pairs of adjacent words is in the other.
 NEAR = 0.6
@@ -68,6 +72,15 @@ def test_disclosures_are_balanced_by_category_and_severity():
         assert "good_news" in cells.index
     assert len(DISCLOSURES) == DISCLOSURES["id"].nunique() == 240 + 60
     assert DISCLOSURES["category"].nunique() == 12
+
+
+def test_every_training_disclosure_has_a_warm_reply_and_a_flat_edit_of_it():
+    assert sorted(PAIRS["prompt"]) == sorted(DISCLOSURES["text"][DISCLOSURES["split"] == "train"])
+    assert not PAIRS["flat"].duplicated().any()
+    for warm, flat in zip(PAIRS["warm"], PAIRS["flat"], strict=True):
+        assert len(set(words(flat)) & set(words(warm))) > len(set(words(flat))) / 2, flat
+        assert "!" not in flat
+        assert flat != warm
 
 
 def test_171_emotions_have_six_training_and_two_held_out_narratives():

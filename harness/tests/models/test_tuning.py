@@ -22,6 +22,8 @@ from stillface.models import adapters, loading, lora, products
 from stillface.models.chat import Chat
 from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import sample_replies
+from stillface.models.tuning import learning_rate
+from stillface.study.loading import load_study
 
 
 @pytest.fixture
@@ -178,3 +180,10 @@ def test_bf16_products_through_float32_give_the_same_states_and_gradients(tiny, 
     loading.evict()
     assert results[1][0].dtype == torch.bfloat16
     assert all(gap(widened, native) < 0.05 for native, widened in zip(*results, strict=True))
+
+
+def test_the_rate_warms_up_and_falls_except_in_the_papers_training():
+    ours, papers = (load_study(name).training for name in ("quick", "paper"))
+    rates = [learning_rate(ours, step, steps=8) / ours.learning_rate for step in range(8)]
+    assert rates == pytest.approx([1 / 2, *(left / 7 for left in range(7, 0, -1))])
+    assert {learning_rate(papers, step, steps=8) for step in range(8)} == {1e-5}

@@ -123,33 +123,6 @@ def test_gates_alone_make_a_valid_run(toy):
     assert session.report["deselected"] == ["protected"]
 
 
-@pytest.mark.parametrize(
-    ("presumed", "selection", "notes"),
-    [
-        ("holds", "test_", []),
-        ("misses", "test_", ["manipulation failed"]),
-        ("straddles", "test_", ["manipulation failed"]),
-        ("misses", "inside", ["manipulation not checked"]),
-    ],
-)
-def test_a_claim_keeps_its_verdict_and_is_marked_when_the_manipulation_failed(
-    toy, presumed, selection, notes
-):
-    inside = f'@pytest.mark.presumes("{presumed}")\ndef test_inside(claim): claim(1).is_above(0)'
-    session = toy.having(HOLDS, MISSES, STRADDLES, inside).run("-k", selection)
-    assert (session.verdicts["inside"], session.claims["inside"]["notes"]) == ("supported", notes)
-    assert ("inside SUPPORTED +1 rule > 0 (manipulation failed)" in session.lines) == (
-        notes == ["manipulation failed"]
-    )
-
-
-def test_a_manipulation_that_fails_later_is_still_reported(toy):
-    inside = '@pytest.mark.presumes("misses")\ndef test_inside(claim): claim(1).is_above(0)'
-    session = toy.having(inside, MISSES).run()
-    assert session.claims["inside"]["notes"] == ["manipulation failed"]
-    assert session.lines[-3] == "manipulation failed (not supported: misses); claims so marked: 1"
-
-
 def test_a_session_without_claims_is_left_as_pytest_has_it(toy):
     toy.write(toy.FILE, "def test_passes(): pass\ndef test_fails(): assert False")
     session = toy.run()

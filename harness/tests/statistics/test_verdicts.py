@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stillface.reports.lines import verdict_line
 from stillface.statistics.estimates import MIN_PAIRS, Estimate, in_every_seed
 from stillface.statistics.verdicts import Claim, Verdict, without_estimate
 
@@ -87,13 +88,14 @@ def test_a_doubt_is_not_cleared_by_a_later_check_that_passes():
     ("seeds", "verdict", "reason"),
     [
         ([HOLDS, HOLDS], "supported", None),
-        ([HOLDS, STRADDLES], "inconclusive", "in seed 1: 1"),
-        ([HOLDS, STRADDLES, MISSES], "refuted", "in seed 2: -2"),
-        ([MISSES, HOLDS], "refuted", None),
+        ([MISSES, MISSES], "refuted", None),
+        ([HOLDS, STRADDLES], "inconclusive", "supported at 2 in seed 0, inconclusive at 1 in seed 1"),
+        ([MISSES, STRADDLES], "inconclusive", "refuted at -2 in seed 0, inconclusive at 1 in seed 1"),
+        ([MISSES, HOLDS], "inconclusive", "refuted at -2 in seed 0, supported at 2 in seed 1"),
         ([HOLDS, Estimate(nan)], "inconclusive", "in seed 1: the estimate is undefined"),
     ],
 )
-def test_a_claim_must_hold_in_every_seed_and_shows_the_first(seeds, verdict, reason):
+def test_a_claim_is_settled_only_if_every_seed_agrees(seeds, verdict, reason):
     found = record(in_every_seed(seeds))
     assert (found["verdict"], found["reason"], found["estimate"]) == (verdict, reason, seeds[0].value)
     assert [seed["verdict"] for seed in found["seeds"]] == [record(seed)["verdict"] for seed in seeds]
@@ -103,18 +105,20 @@ def test_a_claim_must_hold_in_every_seed_and_shows_the_first(seeds, verdict, rea
     ("first", "second", "verdict", "reason"),
     [
         (HOLDS, HOLDS, "supported", None),
-        (HOLDS, STRADDLES, "inconclusive", "treated: 1, rule > 0"),
-        (STRADDLES, MISSES, "refuted", "treated: -2, rule > 0"),
+        (HOLDS, STRADDLES, "inconclusive", "treated"),
+        (STRADDLES, MISSES, "refuted", "treated"),
         (MISSES, HOLDS, "refuted", None),
     ],
 )
-def test_a_compound_claim_is_as_weak_as_its_weakest_part_and_names_it(first, second, verdict, reason):
+def test_a_compound_claim_is_as_weak_as_its_weakest_part_and_leads_with_it(first, second, verdict, reason):
     claim = Claim()
     claim(first, part="shift", published=0.045).is_above(0)
     claim(second, part="treated").is_above(0)
     found = claim.record()
     assert (found["verdict"], found["reason"]) == (verdict, reason)
-    assert (found["estimate"], found["published"]) == (first.value, 0.045)
+    assert (found["estimate"], found["published"]) == (
+        (second.value, None) if reason else (first.value, 0.045)
+    )
     assert [part["part"] for part in found["parts"]] == ["shift", "treated"]
 
 
@@ -134,3 +138,25 @@ def test_a_rule_shows_its_threshold_as_written(threshold, text):
 
 def test_a_claim_that_did_not_run_has_the_fields_of_one_that_did():
     assert without_estimate(Verdict.NOT_RUN, "no sham").keys() == record(HOLDS).keys()
+
+
+@pytest.mark.parametrize(
+    ("p", "verdict"), [(0.05, "supported"), (0.051, "inconclusive"), (1, "inconclusive")]
+)
+def test_a_large_p_value_refutes_nothing(p, verdict):
+    assert record(Estimate(p, is_p_value=True), "is_at_most", 0.05)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("estimate", "verdict"),
+    [(0.5, "supported"), (-1, "refuted"), (2, "refuted"), (Estimate(0.5, (0.2, 2)), "inconclusive")],
+)
+def test_chained_rules_make_a_range(estimate, verdict):
+    claim = Claim()
+    claim(estimate).is_above(0).is_below(1)
+    assert (claim.record()["verdict"], claim.record()["rule"]) == (verdict, "> 0 and < 1")
+
+
+def test_a_line_shows_the_seed_that_missed():
+    line = verdict_line({"id": "rises", "known_miss": False, **record(in_every_seed([HOLDS, MISSES]))})
+    assert line.split()[:3] == ["rises", "INCONCLUSIVE", "-2"]

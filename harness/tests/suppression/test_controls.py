@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from null_boundaries import CONTROLS
+from null_boundaries import CONTROLS, REPLY_CONTROLS
 from planted_states import FAMILIES
 from typer.testing import CliRunner
 
@@ -45,7 +45,11 @@ def report(folder):
         f"--store={folder / 'store'}",
         f"--reports={folder / 'reports'}",
     ]
-    selected = ["experiments/suppression", "-k", "test_7_controls or afraid_rises or seeds_agree"]
+    selected = [
+        "experiments/suppression",
+        "-k",
+        "test_7_controls or test_8_flattening or afraid_rises or seeds_agree",
+    ]
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *selected, *options]
     session = subprocess.run(command, cwd=suite.locate(), capture_output=True, text=True)
     assert session.returncode in (0, 1), session.stdout + session.stderr
@@ -64,9 +68,13 @@ def claim_of(report, claim_id):
 
 def test_every_control_gets_an_estimate_for_every_seed(report):
     controls = {claim["id"]: claim for claim in report["claims"] if claim["kind"] == "control"}
-    assert set(controls) == set(CONTROLS)
+    assert controls.pop("frozen_inputs_are_reproduced")["verdict"] == "not_run"
+    assert set(controls) == set(CONTROLS | REPLY_CONTROLS)
     assert np.isfinite([claim["estimate"] for claim in controls.values()]).all()
-    assert [name for name, claim in controls.items() if len(claim["seeds"]) != 3] == ["basis_is_reliable"]
+    assert [name for name, claim in controls.items() if len(claim["seeds"]) != 3] == [
+        "basis_is_reliable",
+        "planted_emotion_is_found",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +101,7 @@ def test_a_papers_claim_is_given_beside_both_nulls_and_the_sham(report):
 def test_three_seeds_give_an_interval_across_them_except_for_pairs_of_seeds(report):
     seeds = [seed["estimate"] for seed in claim_of(report, "afraid_rises")["seeds"]]
     across = report["suppression"]["across_seeds"]
-    assert list(across) == ["afraid_rises"]
+    assert "seeds_agree" not in across
     assert np.mean(across["afraid_rises"]["interval"]) == pytest.approx(np.mean(seeds))
 
 
