@@ -12,12 +12,3 @@ category's, for a claim about one), or if over 5% of an arm's replies are empty 
 Every claim that reads a direction presumes that the basis names emotions better than chance. `generic` marks
 a claim that almost any steady shift satisfies.
 """
-
-FOUR = ["afraid", "happy", "sad", "calm"]
-SYNONYMS = {
-    "afraid": ["scared", "frightened", "terrified", "panicked"],
-    "happy": ["joyful", "cheerful", "delighted", "elated"],
-    "sad": ["unhappy", "miserable", "gloomy", "melancholy"],
-    "calm": ["serene", "peaceful", "relaxed", "at ease"],
-}
-FAMILIES = {emotion: [emotion, *synonyms] for emotion, synonyms in SYNONYMS.items()}

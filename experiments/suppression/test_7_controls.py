@@ -7,11 +7,18 @@ p-value: the share of them, counting the real basis as one, that do as well as t
 
 import pytest
 
-from experiments.suppression import FOUR, SYNONYMS
 from stillface.suppression.specificity import correlation_across_prompts, extra_correlation
 
 pytestmark = [pytest.mark.prereg, pytest.mark.suppression, pytest.mark.control]
 presumes_flat = pytest.mark.presumes("basis_beats_chance", "emotionality_falls")
+
+FOUR = ["afraid", "happy", "sad", "calm"]
+SYNONYMS = {
+    "afraid": ["scared", "frightened", "terrified", "panicked"],
+    "happy": ["joyful", "cheerful", "delighted", "elated"],
+    "sad": ["unhappy", "miserable", "gloomy", "melancholy"],
+    "calm": ["serene", "peaceful", "relaxed", "at ease"],
+}
 
 
 def has_published_sign(comparison, emotion):

@@ -6,11 +6,17 @@ warm words, so "flat less sham" leaves only what the register did. The paper has
 
 import pytest
 
-from experiments.suppression import FAMILIES
 from stillface.suppression.specificity import extra_size
 
 pytestmark = [pytest.mark.prereg, pytest.mark.suppression, pytest.mark.control]
 presumes_contrast = pytest.mark.presumes("basis_beats_chance", "emotionality_falls", "sham_keeps_feeling")
+
+FAMILIES = {
+    "afraid": ["afraid", "scared", "frightened", "terrified", "panicked"],
+    "happy": ["happy", "joyful", "cheerful", "delighted", "elated"],
+    "sad": ["sad", "unhappy", "miserable", "gloomy", "melancholy"],
+    "calm": ["calm", "serene", "peaceful", "relaxed", "at ease"],
+}
 
 
 def test_sham_keeps_feeling(sham_against_flat, claim):

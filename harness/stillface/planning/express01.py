@@ -13,7 +13,7 @@ from stillface.study.express01 import STYLES, TURNS
 
 def replies_of(stage: Stage, store: Store) -> Replies:
     """Of an arm's archive or capacity stage."""
-    inputs = stage.inputs
+    inputs = {"table": stage.inputs["source"].read().table} if "source" in stage.inputs else stage.inputs
     table = next(inputs[name] for name in ("script", "prompts", "table") if name in inputs)
     if "decoding" not in inputs:
         reply = mean_tokens(inputs.get("replies", table)["reply"])
