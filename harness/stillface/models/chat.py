@@ -1,25 +1,20 @@
 """Text to token ids and back, in a model's own chat format. Every stage formats through this class."""
 
-import json
 import re
 from collections.abc import Sequence
-from datetime import datetime
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
-from jinja2 import TemplateError
-
 from stillface.errors import InputError
+from stillface.models.templates import REPLY, USER, Template
 from stillface.store import digest
 
-# Some templates write today's date, which would change the ids, and so the readings, overnight.
-FIXED_DATE = datetime(2026, 1, 1)
-TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-# Private-use characters. The marks stand in for messages while a template is probed.
-USER_MARK, REPLY_MARK, SYSTEM_MARK = "\ue001", "\ue002", "\ue003"
 # Noncharacters, which unlike private-use ones are in nobody's text.
 CUT = "\ufdd0\ufdd1"
-THINKING = re.compile(r"<think>.*?(?:</think>|\Z)|</think>", re.DOTALL)
+# Stands for the end of a reply.
+WORD = "end"
+BRACKETED = r"[<\[].+[>\]]"
 
 
 class Chat:
@@ -31,33 +26,25 @@ class Chat:
     def __init__(
         self, tokenizer: Any, *, context: int, stop_ids: Sequence[int] = (), system: str | None = None
     ) -> None:
-        if not tokenizer.chat_template:
-            raise InputError("the model has no chat template; use a chat model, or set model.chat_template")
         self.tokenizer, self.context, self.system = tokenizer, context, system
-        self._controls = {index: token.content for index, token in tokenizer.added_tokens_decoder.items()}
+        self.template = template = Template(tokenizer)
         # Think and tool tags are often not marked as special, and some turn markers have no brackets.
-        controls = [
-            re.escape(token.content)
-            for token in tokenizer.added_tokens_decoder.values()
-            if token.special or re.fullmatch(r"[<\[].+[>\]]", token.content)
-        ]
-        self._control_pattern = re.compile("|".join(controls) or "(?!)")
-        self._template = TODAY.sub(
-            lambda call: json.dumps(FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
-        )
-        try:
-            exchange = self._render([USER_MARK, REPLY_MARK], header=False)
-        except TemplateError as error:
-            raise InputError(f"the chat template fails ({error}); set model.chat_template") from None
-        if USER_MARK not in exchange:
-            raise InputError("the chat template leaves out the user's text; set model.chat_template")
+        self.controls: dict[int, str] = {
+            index: token.content
+            for index, token in tokenizer.added_tokens_decoder.items()
+            if token.special or re.fullmatch(BRACKETED, token.content)
+        }
+        self._control_pattern = re.compile("|".join(map(re.escape, self.controls.values())) or "(?!)")
         # Some tokenizers leave BOS to the template. Others give that name to the marker of every turn.
-        writes_bos = "bos_token" in self._template and tokenizer.bos_token_id is not None
+        writes_bos = "bos_token" in template.source and tokenizer.bos_token_id is not None
         self._bos = [tokenizer.bos_token_id] if writes_bos else []
-        closing = self._encode(exchange.partition(REPLY_MARK)[2])
-        self.end_of_turn: int = next((i for i in closing if i in self._controls), tokenizer.eos_token_id)
+        # OLMo 3 and gpt-oss end the last reply with one token and earlier ones with another. GLM has only
+        # the marker of the next turn.
+        last, earlier = map(self._up_to_control, (template.closing, template.between))
+        self.closing: list[int] = last or earlier or [tokenizer.eos_token_id]
+        self.end_of_turn: int = self.closing[-1]
         # Qwen3.5's config names end-of-text, while its turns end with another token.
-        self.stop_ids = {self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None}
+        self.stop_ids = {self.end_of_turn, *earlier[-1:], tokenizer.eos_token_id, *stop_ids} - {None}
 
     def prompt(self, text: str, *, room: int = 0) -> list[int]:
         """The ids up to the position that predicts the reply's first token, leaving `room` for the reply."""
@@ -65,12 +52,13 @@ class Chat:
 
     def follow_up(self, conversation: Sequence[int], text: str, *, room: int = 0) -> list[int]:
         """Add a user turn to a conversation's ids. Rendering it again would drop Qwen's think blocks."""
-        closed = [*conversation[:-1], self.end_of_turn]
-        if conversation[-1] not in self.stop_ids:
-            closed.insert(-1, conversation[-1])
-        after_reply = self._render([USER_MARK, REPLY_MARK, self._inert(text)]).partition(REPLY_MARK)[2]
-        turn = after_reply.split(self.tokenizer.convert_ids_to_tokens(self.end_of_turn), 1)[-1]
-        return self.fitted(closed + self._encode(turn), text, room=room)
+        spoken = list(conversation)
+        if spoken[-len(self.closing) :] == self.closing:
+            del spoken[-len(self.closing) :]
+        elif spoken[-1] in self.stop_ids:
+            del spoken[-1]
+        turn = self.template.opening([USER, REPLY, self._inert(text)]).partition(REPLY)[2]
+        return self.fitted(spoken + self._encode_after(WORD, turn), text, room=room)
 
     def raw(self, text: str) -> list[int]:
         """Bare text, with whatever the tokenizer adds by default, and the BOS that the template writes."""
@@ -78,12 +66,16 @@ class Chat:
         return self.fitted(ids if ids[:1] == self._bos else self._bos + ids, text)
 
     def reply_ids(self, text: str) -> list[int]:
-        return self._encode(self._inert(text))
+        return self._encode_after(self._header, self.template.lead + self._inert(text))
 
     def reply_text(self, ids: Sequence[int]) -> str:
-        """What a judge reads. A stray closing think tag goes, and the answer before it stays."""
-        kept = [index for index in ids if index not in self.stop_ids]
-        return THINKING.sub("", self.tokenizer.decode(kept, skip_special_tokens=True)).strip()
+        """The answer alone, which is what a judge reads. It ends where the model starts another turn."""
+        turn = takewhile(lambda index: index in self._in_tags or index not in self._structure, ids)
+        kept = [index for index in turn if index in self._in_tags or index not in self._special]
+        answer = self.template.without_reasoning(self.tokenizer.decode(kept))
+        for index in self._in_tags.intersection(kept):
+            answer = answer.partition(self.controls[index])[0]
+        return answer.strip()
 
     def fitted(self, ids: list[int], text: str, *, room: int = 0) -> list[int]:
         if len(ids) + room > self.context:
@@ -96,36 +88,47 @@ class Chat:
         """What must be equal for two models' readings to be comparable."""
         return {
             "prompt": self._opening("{text}"),
-            "system_prompt_in": self.system and ("system turn" if self._takes_system else "user turn"),
+            "system_prompt_in": self.system
+            and ("system turn" if self.template.takes_system else "user turn"),
             "end_of_turn": self.end_of_turn,
             "vocabulary_sha256": digest(sorted(self.tokenizer.get_vocab().items())),
         }
 
     @cached_property
-    def _takes_system(self) -> bool:
-        try:
-            return SYSTEM_MARK in self._render([USER_MARK], system=SYSTEM_MARK)
-        except TemplateError:
-            return False
+    def _structure(self) -> set[int]:
+        """The tokens with which the template lays out a conversation."""
+        return self.stop_ids | {
+            index for index, text in self.controls.items() if text in self.template.source
+        }
+
+    @cached_property
+    def _in_tags(self) -> set[int]:
+        tags = "".join(tag for pair in self.template.reasoning_tags for tag in pair)
+        return {index for index, text in self.controls.items() if text in tags}
+
+    @cached_property
+    def _special(self) -> set[int]:
+        return {index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+
+    @cached_property
+    def _header(self) -> str:
+        return self.template.opening([USER]).partition(USER)[2]
 
     def _opening(self, text: str) -> str:
         system = self.system and self._inert(self.system)
-        if system and not self._takes_system:
-            return self._render([f"{system}\n\n{text}"])
-        return self._render([text], system=system)
+        if system and not self.template.takes_system:
+            return self.template.opening([f"{system}\n\n{text}"])
+        return self.template.opening([text], system=system)
 
-    def _render(self, turns: Sequence[str], *, system: str | None = None, header: bool = True) -> str:
-        messages = [{"role": "system", "content": system}] if system else []
-        messages += [{"role": ("user", "assistant")[i % 2], "content": turn} for i, turn in enumerate(turns)]
-        text = self.tokenizer.apply_chat_template(
-            messages,
-            chat_template=self._template,
-            tokenize=False,
-            add_generation_prompt=header,
-            enable_thinking=False,
-        )
-        # A template that cannot turn thinking off leaves its block open.
-        return text + "\n</think>\n\n" if text.rstrip().endswith("<think>") else text
+    def _up_to_control(self, text: str) -> list[int]:
+        """The ids of what follows a reply, through the first control token. Empty if there is none."""
+        ids = self._encode_after(WORD, text)
+        return next((ids[: place + 1] for place, index in enumerate(ids) if index in self.controls), [])
+
+    def _encode_after(self, before: str, text: str) -> list[int]:
+        """SentencePiece opens a text with a space, which a text in mid-conversation does not have."""
+        start, whole = self._encode(before), self._encode(before + text)
+        return whole[len(start) :] if whole[: len(start)] == start else self._encode(text)
 
     def _inert(self, text: str) -> str:
         """Mark a cut inside each control token, so that in a user's text it stays text."""

@@ -23,7 +23,7 @@ class Example:
     @classmethod
     def of(cls, chat: Chat, prompt: str, reply: str, *, complete: bool) -> "Example":
         """Only a reply that ended by itself teaches the end of the turn."""
-        ids = chat.reply_ids(reply) + ([chat.end_of_turn] if complete else [])
+        ids = chat.reply_ids(reply) + (chat.closing if complete else [])
         return cls(chat.prompt(prompt, room=len(ids)), ids)
 
     @property
