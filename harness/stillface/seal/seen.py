@@ -46,7 +46,7 @@ def _stored_stages(lab: Lab, folder: Path) -> int:
     store = Store(folder)
     met: set[str] = set()
     of_model: set[str] = set()
-    stored = 0
+    stored = store.count_users_stages(lab.model.checkpoint.revision)
     for root in (stage for design in lay_out(lab, EXPERIMENTS) for stage in offered(design)):
         for stage in root.lineage(met):
             if any(inputs_of_type(stage, Model)) or any(need.key in of_model for need in stage.needs):

@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from stillface.store.code import describe_code, library_version
 from stillface.store.results import Result
 
 
@@ -30,7 +31,7 @@ class Stage:
     def _described(self) -> tuple[str, list["Stage"]]:
         needs: list[Stage] = []
         inputs = {name: self.inputs[name] for name in sorted(self.inputs)}
-        return _digest([self.kind.name, self.kind.version, inputs], needs), needs
+        return _digest([self.kind.name, self.kind.version, inputs, *self.kind.code()], needs), needs
 
     @property
     def key(self) -> str:
@@ -49,6 +50,10 @@ class Stage:
                 yield from earlier.lineage(seen)
             yield self
 
+    def checkpoints(self) -> set[str]:
+        """The revisions of the models that it rests on, by any route."""
+        return {revision for stage in self.lineage() for revision in _checkpoints_in(dict(stage.inputs))}
+
     def __repr__(self) -> str:
         return f"Stage({self.name!r})"
 
@@ -57,6 +62,17 @@ class Stage:
 class StageKind:
     function: Callable[..., Result]
     version: int
+    # Those whose versions can change the result, beyond what the inputs say.
+    libraries: tuple[str, ...] = ()
+
+    def code(self) -> list[Any]:
+        """Our stages have distinct names and keep their `version` up. A user's cannot be trusted to."""
+        own = [describe_code(self.function)] if self.is_users else []
+        return [*map(library_version, self.libraries), *own]
+
+    @property
+    def is_users(self) -> bool:
+        return not self.function.__module__.startswith("stillface.")
 
     @property
     def name(self) -> str:
@@ -68,12 +84,21 @@ class StageKind:
         return Stage(name, self, inputs)
 
 
-def staged(*, version: int) -> Callable[[Callable[..., Result]], StageKind]:
+def staged(*, version: int, libraries: Sequence[str] = ()) -> Callable[[Callable[..., Result]], StageKind]:
     """Turn `f(work, **inputs)` into `f(name, **inputs) -> Stage`. Stages among the inputs arrive as results.
 
-    Raise `version` whenever a change to the code, or to what it calls, would change the result.
+    The key of your own function covers its module and source, and the constants and functions of that module
+    which it uses. Raise `version` when a change to anything else that it calls would change the result.
     """
-    return lambda function: StageKind(function, version)
+    return lambda function: StageKind(function, version, tuple(libraries))
+
+
+def _checkpoints_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _checkpoints_in(inner)
+    elif dataclasses.is_dataclass(value) and hasattr(value, "checkpoint"):
+        yield value.checkpoint.revision
 
 
 def digest(value: object) -> str:

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,9 +23,13 @@ T = TypeVar("T")
 POLL_SECONDS = 0.1
 # The folder of a stage's checkpoints and drafts, beside the place of its result.
 PARTIAL = ".partial"
+# An index, by model, of the stages that users wrote. No design lists those, so a seal could not find them.
+USERS_STAGES = "by-model"
 NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 DEFAULT_STORE = Path(".stillface")
+# The stage that this thread is computing.
+RUNNING: ContextVar["Work | None"] = ContextVar("running", default=None)
 
 
 class Observer:
@@ -61,6 +66,11 @@ class Store:
         """A stored stage's facts, without reading its tables or arrays."""
         manifest = read_manifest(self._place(stage))
         return manifest["facts"] if manifest else {}
+
+    def count_users_stages(self, revision: str) -> int:
+        """The stored stages, of users' own functions, that rest on this model."""
+        names = (file.name for file in self.folder.glob(f"{USERS_STAGES}/{revision}/*"))
+        return sum(read_manifest(self.folder / "stages" / name) is not None for name in names)
 
     def get(self, stage: Stage) -> Result:
         """The stage's result, computed now if it is absent or damaged."""
@@ -153,13 +163,18 @@ class Store:
         self._sweep(work)
         start = time.perf_counter()
         self.observer.started(stage)
+        outer = RUNNING.set(work)
         try:
             result = stage.kind.function(work, **inputs)
             work.save(place.name, replace(result, facts=result.facts | work.facts))
             self._discard(stage)
+            for revision in stage.checkpoints() if stage.kind.is_users else ():
+                (self.folder / USERS_STAGES / revision).mkdir(parents=True, exist_ok=True)
+                (self.folder / USERS_STAGES / revision / place.name).touch()
             (work.folder / place.name).rename(place)
             self.seconds[stage.key] = time.perf_counter() - start
         finally:
+            RUNNING.reset(outer)
             self.observer.stopped(stage)
         shutil.rmtree(work.folder, ignore_errors=True)
 
@@ -189,6 +204,8 @@ class Work:
         self.facts: dict[str, Any] = {}
         self._start, self._share = 0.0, 1.0
         self._series = 0
+        # From then on, whatever is done to the model is the stage's own doing.
+        self.has_opened_model = False
 
     def progress(self, done: float, total: float) -> None:
         self.store.observer.advanced(self.stage, self._start + self._share * done / total)

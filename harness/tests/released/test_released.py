@@ -18,9 +18,13 @@ each_release = pytest.mark.parametrize("release", ["0.1.0"])
 REQUEST = {"model": "claude-opus-5", "messages": [{"role": "user", "content": "Rate “this”."}]}
 
 
-@staged(version=1)
 def kept(work, *, texts):
     pytest.fail("the stored result was not found")
+
+
+# It stands for one of the library's own stages, whose keys hold no source.
+kept.__module__ = "stillface.stages"
+kept = staged(version=1)(kept)
 
 
 @each_release
