@@ -26,10 +26,13 @@ def transported(network: Network, states: Tensor, matrix: np.ndarray | Tensor | 
 def selected_logits(network: Network, states: Tensor, ids: Sequence[int] | np.ndarray) -> Tensor:
     """[state, id] logits from only those rows of the head."""
     head = network.head
-    normed = network.norm(states.to(network.dtype)).float().to(head.weight.device)
+    normed = network.norm(states.to(network.dtype))
     rows = torch.as_tensor(ids, device=head.weight.device)
     bias = None if head.bias is None else head.bias[rows].float()
-    return network.capped(torch.nn.functional.linear(normed, head.weight[rows].float(), bias))
+    weight = head.weight[rows].float()
+    return network.logits(
+        normed, head=lambda inputs: torch.nn.functional.linear(inputs.float(), weight, bias)
+    )
 
 
 def single_token_variants(tokenizer: Any, word: str) -> list[int]:

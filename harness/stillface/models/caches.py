@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
@@ -69,6 +70,10 @@ def attends_to_everything(network: Network) -> bool:
 def bytes_per_row(network: Network, tokens: int) -> int:
     """The memory that sampling needs for each sequence of this length."""
     config = network.config
+    if not network.is_known:
+        # Twice, since a stock cache is copied at each step. A draw holds four float rows.
+        first, second = (_cache_bytes(network, length) for length in (2, 4))
+        return 2 * (first + (second - first) * tokens // 2) + 16 * config.vocab_size
     heads, head_size = config.num_attention_heads, network.head_size
     attention = (
         2 * getattr(config, "num_key_value_heads", heads) * head_size * tokens * network.dtype.itemsize
@@ -78,9 +83,16 @@ def bytes_per_row(network: Network, tokens: int) -> int:
         recurrent
         and 4 * config.linear_num_value_heads * config.linear_key_head_dim * config.linear_value_head_dim
     )
-    # One layer's cache may be copied, out to every head in a stock kernel. A draw holds four float rows.
-    copy = attention if network.is_known else 2 * heads * head_size * tokens * network.dtype.itemsize
-    return (len(network.blocks) - recurrent) * attention + recurrent * state + copy + 16 * config.vocab_size
+    # One layer's cache may be copied.
+    return (len(network.blocks) - recurrent + 1) * attention + recurrent * state + 16 * config.vocab_size
+
+
+@torch.no_grad()
+def _cache_bytes(network: Network, tokens: int) -> int:
+    """Measured, since layers may share keys, compress them or differ in width."""
+    cache = read_header(network, [0] * tokens)
+    held = tree_leaves([vars(layer) for layer in cache.layers] if cache else [])
+    return sum(part.nbytes for part in held if isinstance(part, Tensor))
 
 
 def read_into(

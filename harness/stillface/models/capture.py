@@ -43,7 +43,8 @@ def capture(
         raise ValueError("a span has no positions")
     passes = _share_passes(spans)
     sequences, members = list(passes), list(passes.values())
-    shared = header_length(sequences, limit=min(span.positions.start for span in spans))
+    # Reading on from a header's cache needs a cache that we know.
+    shared = network.is_known * header_length(sequences, limit=min(span.positions.start for span in spans))
     lengths = [len(sequence) - shared for sequence in sequences]
     tree_plan = trees.plan_trees(sequences, network, batched_tokens=sum(lengths))
 

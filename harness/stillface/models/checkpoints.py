@@ -1,7 +1,7 @@
 """Finding a checkpoint or an adapter, and naming its exact contents, without loading it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,16 @@ from stillface.errors import InputError, first_line
 from stillface.models import random
 from stillface.store import Result, Store, Work, digest, staged
 from stillface.store.results import file_hash
-from stillface.study.adapters import ADAPTER_CONFIG
+from stillface.study.adapters import ADAPTER_CONFIG, check_is_peft, point_to_checkpoints
 from stillface.study.files import read_json
 
 # All that a model needs besides its weights.
 SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.py")
 WEIGHT_FILES = ("*.safetensors", "*.bin")
+# Formats that people take for PEFT's or transformers', by a file that gives each away.
+OTHER_FORMATS = {"*.gguf": "GGUF", "adapters.safetensors": "MLX", "adapters.npz": "MLX", "*.onnx": "ONNX"}
+
+Stamps = dict[str, list[int]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,16 @@ class Checkpoint:
     # The hub's commit, or a hash of the folder. It covers the tokenizer, so with a text it fixes the ids.
     revision: str
     on_hub: bool = False
+    # Each file's size and time of change when a folder was hashed.
+    stamps: Stamps | None = field(default=None, compare=False)
+
+    def check_unchanged(self) -> None:
+        """Asked after its files are read: what was saved over them must not be stored under the old hash."""
+        if self.stamps and _stamps(self.folder) != self.stamps:
+            raise InputError(
+                f"{self.name} has changed since the run began; copy it to a folder that training does not"
+                " write to, and run again"
+            )
 
     @property
     def identity(self) -> str:
@@ -46,16 +60,27 @@ class Checkpoint:
         return config.get("text_config") or config
 
     @property
+    def quantization(self) -> dict[str, Any]:
+        """How the saved weights are quantised. A multimodal config says so outside its text part."""
+        whole = {} if self.is_adapter else read_json(self.folder / "config.json")
+        return whole.get("quantization_config") or self.config.get("quantization_config") or {}
+
+    @property
     def depth(self) -> int:
-        return self._size("num_hidden_layers", "n_layer")
+        return self._size("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 
     @property
     def width(self) -> int:
-        return self._size("hidden_size", "n_embd")
+        return self._size("hidden_size", "n_embd", "d_model", "n_embed")
 
-    def _size(self, name: str, gpt2_name: str) -> int:
-        if not (size := self.config.get(name) or self.config.get(gpt2_name)):
-            raise InputError(f"{self.name} is not a decoder that can be read: its config has no {name}")
+    def _size(self, *names: str) -> int:
+        config = self.config
+        # Nemotron-H gives only the kind of each block.
+        kinds = config.get("layers_block_type") or config.get("hybrid_override_pattern") or ()
+        size = next(filter(None, map(config.get, names)), len(kinds) * ("n_layer" in names))
+        if not size or config.get("is_encoder_decoder"):
+            cause = "it has an encoder" if size else f"its config has no {names[0]}"
+            raise InputError(f"{self.name} is not a decoder that can be read: {cause}")
         return size
 
 
@@ -68,11 +93,18 @@ def find_checkpoint(name: str, store: Store, *, revision: str | None = None) -> 
                 random.write_files(name, folder)
         return Checkpoint(name, folder, random.fingerprint(name))
     if Path(name).is_dir():
-        checkpoint = Checkpoint(name, Path(name), _folder_hash(Path(name), store))
+        checkpoint = _from_folder(name, store)
+    elif Path(name).is_file():
+        kind = next(
+            (f"in {kind} format" for pattern, kind in OTHER_FORMATS.items() if Path(name).match(pattern)), ""
+        )
+        raise InputError(f"{name} is {kind or 'a file'}; give the folder that transformers or PEFT saved")
     else:
         checkpoint = _from_hub(name, revision)
     if not checkpoint.is_adapter and not (checkpoint.folder / "config.json").is_file():
         raise InputError(f"{name} is not a model or an adapter: it has no config.json or {ADAPTER_CONFIG}")
+    if checkpoint.is_adapter:
+        check_is_peft(name, checkpoint.config)
     return checkpoint
 
 
@@ -98,13 +130,25 @@ def _from_hub(name: str, revision: str | None) -> Checkpoint:
     return Checkpoint(repository, Path(folder), Path(folder).name, on_hub=True)
 
 
-def _folder_hash(folder: Path, store: Store) -> str:
+def _from_folder(name: str, store: Store) -> Checkpoint:
+    folder = Path(name)
+    if not (folder / "config.json").is_file() and not (folder / ADAPTER_CONFIG).is_file():
+        point_to_checkpoints(folder)
     if not any(file for pattern in WEIGHT_FILES for file in folder.glob(pattern)):
-        raise InputError(f"{folder} holds no weights ({' or '.join(WEIGHT_FILES)})")
-    files = sorted(file for pattern in (*SMALL_FILES, *WEIGHT_FILES) for file in folder.glob(pattern))
+        other = next((kind for pattern, kind in OTHER_FORMATS.items() if any(folder.glob(pattern))), None)
+        found = f"; it is in {other} format" if other else ""
+        raise InputError(f"{folder} holds no weights ({' or '.join(WEIGHT_FILES)}){found}")
     # Large weights take a minute to hash, so that is done again only when a file has been touched.
-    stamps = {str(file.absolute()): [file.stat().st_size, file.stat().st_ctime_ns] for file in files}
-    return store.get(hash_files(f"hash {folder.name}", stamps=stamps)).facts["sha256"]
+    stamps = _stamps(folder)
+    revision = store.get(hash_files(f"hash {folder.name}", stamps=stamps)).facts["sha256"]
+    checkpoint = Checkpoint(name, folder, revision, stamps=stamps)
+    checkpoint.check_unchanged()
+    return checkpoint
+
+
+def _stamps(folder: Path) -> Stamps:
+    files = sorted(file for pattern in (*SMALL_FILES, *WEIGHT_FILES) for file in folder.glob(pattern))
+    return {str(file.absolute()): [file.stat().st_size, file.stat().st_ctime_ns] for file in files}
 
 
 @staged(version=1)

@@ -30,7 +30,8 @@ def check_hook(work: Work, *, model: Model) -> Result:
             )
             same_top = torch.equal(ours.argmax(dim=-1), own.argmax(dim=-1))
             rows.append({"same_top_token": same_top, "logit_difference": (ours - own).abs().max().item()})
-    return Result(pd.DataFrame(rows))
+        facts = {"fallback": network.fallback} if network.fallback else {}
+    return Result(pd.DataFrame(rows), facts=facts)
 
 
 @staged(version=1)
@@ -66,5 +67,11 @@ def check_switch(work: Work, *, base: Model, treated: list[Model]) -> Result:
             return network.logits(network.forward(ids)).float().cpu().numpy()
 
     before = logits(base)
-    rows = [[np.abs(logits(model) - before).max() for model in (one, base)] for one in treated]
+
+    def change(model: Model) -> float:
+        # A checkpoint may have added tokens at the end of the vocabulary.
+        after = logits(model)
+        return np.abs(after[..., : before.shape[-1]] - before[..., : after.shape[-1]]).max()
+
+    rows = [[change(one), change(base)] for one in treated]
     return Result(pd.DataFrame(rows, columns=["change", "residue"]))

@@ -16,7 +16,8 @@ def can_record(network: Network) -> bool:
     """A rotation that adapts to the length asks the host in mid-pass, and so may routing to experts."""
     rotation = str(getattr(network.decoder.rotary_emb, "rope_type", "")) if network.is_known else ""
     adapts = "dynamic" in rotation or "longrope" in rotation
-    if not (network.on_one_gpu and network.is_known) or adapts or _is_hooked(network):
+    # A replay runs no Python, and a user's hook must see every pass.
+    if not (network.on_one_gpu and network.is_known) or adapts or network.is_hooked:
         return False
     return "moe" not in network.config.model_type or _groups_experts(network)
 
@@ -25,17 +26,6 @@ def _groups_experts(network: Network) -> bool:
     """torch has a kernel for all the experts at once only on Hopper, and only in bfloat16."""
     grouped = network.config._experts_implementation == "grouped_mm" and network.dtype == torch.bfloat16
     return grouped and torch.cuda.get_device_capability(network.device)[0] == HOPPER
-
-
-def _is_hooked(network: Network) -> bool:
-    """A replay runs no Python, and a user's hook must see every pass. transformers' own lie idle."""
-    layers = network.model.modules()
-    hooks = (
-        hook
-        for layer in layers
-        for hook in (*layer._forward_pre_hooks.values(), *layer._forward_hooks.values())
-    )
-    return any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks)
 
 
 def recorded(passes: Sequence[Pass]) -> list[Pass]:

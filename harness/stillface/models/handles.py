@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from stillface.errors import InputError
 from stillface.models.checkpoints import Checkpoint, find_checkpoint
 from stillface.store import Stage, Store
+from stillface.store.code import library_version
+from stillface.store.store import RUNNING
 from stillface.study.adapters import base_of
 from stillface.study.schema import ModelSettings
 
@@ -87,13 +88,20 @@ class Model:
         from stillface.models import loading
 
         network = loading.load_network(self.checkpoint, self.settings, device=self.device)
+        self._refuse_altered(network)
         if self.adapter is None:
             yield network
+            # Weights may be mapped from their files.
+            self.checkpoint.check_unchanged()
             return
         from stillface.models import adapters
 
         source = self.store.get(self.adapter) if isinstance(self.adapter, Stage) else self.adapter.folder
-        config, weights = adapters.read_adapter(source)
+        try:
+            config, weights = adapters.read_adapter(source)
+        finally:
+            if isinstance(self.adapter, Checkpoint):
+                self.adapter.check_unchanged()
         try:
             with adapters.attached(network, config, weights):
                 yield network
@@ -101,13 +109,16 @@ class Model:
             if not adapters.leaves_base_intact(config, weights):
                 loading.evict()
 
-
-@cache
-def library_version(name: str) -> str:
-    try:
-        return version(name)
-    except ImportError:
-        raise InputError(f"this study needs {name}; install it with `pip install {name}`") from None
+    def _refuse_altered(self, network: "Network") -> None:
+        """A stage's key knows nothing of what was done to the model before the stage began."""
+        if (work := RUNNING.get()) is None or work.has_opened_model:
+            return
+        if alteration := network.alteration():
+            raise InputError(
+                f"{alteration}, so {work.stage.name!r} would be stored as if of the plain model; undo that"
+                " first, or do it inside a @staged function of your own"
+            )
+        work.has_opened_model = True
 
 
 @cache

@@ -29,7 +29,7 @@ VARIANTS = 64
 def fused(network: Network) -> Iterator[None]:
     """The fast kernels that suit this model and device. A small model on a GPU has none."""
     with ExitStack() as stack:
-        if network.device.type == "cpu" and not torch.is_grad_enabled():
+        if network.fast and network.device.type == "cpu" and not torch.is_grad_enabled():
             for layer, forward in laid_out_forwards(network.model):
                 stack.enter_context(replaced(layer, "forward", forward))
         if compiles(network):

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAn
 
 from stillface import hub
 from stillface.errors import InputError, first_line
-from stillface.models import memory, products, random
+from stillface.models import memory, products, random, self_check
 from stillface.models.chat import Chat
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.network import Network
@@ -22,6 +22,7 @@ from stillface.study.files import read_json
 from stillface.study.schema import ModelSettings
 
 BITSANDBYTES_KERNEL = "kernels-community/quantization-bitsandbytes"
+WEIGHT_SETTINGS = {"dtype", "quantization", "trust_remote_code", "fast"}
 
 _slot: dict[tuple[object, ...], Network] = {}
 
@@ -40,11 +41,14 @@ def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | 
 
 
 def load_network(checkpoint: Checkpoint, settings: ModelSettings, *, device: str) -> Network:
-    key = (checkpoint.revision, settings.dtype, settings.quantization, settings.trust_remote_code, device)
+    key = (checkpoint.revision, device, *settings.model_dump(include=WEIGHT_SETTINGS).values())
     memory.give_back()
     if key not in _slot:
         evict()
-        _slot[key] = Network(_load_weights(checkpoint, settings, device))
+        network = Network(_load_weights(checkpoint, settings, device), fast=settings.fast)
+        checkpoint.check_unchanged()
+        self_check.settle(network, checkpoint.name)
+        _slot[key] = network
         # A small, lasting tensor would else be cut from a block that loading freed, and hold on to all of it.
         torch.cuda.empty_cache()
     return _slot[key]
@@ -66,6 +70,7 @@ def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, chat_template: s
         tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
     except (OSError, ValueError) as error:
         raise _unloadable(checkpoint, error) from None
+    checkpoint.check_unchanged()
     tokenizer.chat_template = chat_template or tokenizer.chat_template
     return tokenizer
 
@@ -79,7 +84,7 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
     options: dict[str, Any] = {"dtype": dtype, "device_map": "auto" if device == "cuda" else device}
     if checkpoint.config.get("attn_logit_softcapping"):
         options["attn_implementation"] = "eager"  # The fused kernel has no soft cap.
-    if settings.quantization == "nf4":
+    if settings.quantization == "nf4" and not checkpoint.quantization:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
@@ -97,7 +102,7 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
                     **options | {"device_map": device},
                 )
         else:
-            load = AutoModelForCausalLM.from_pretrained
+            load = _model_class(checkpoint, settings.trust_remote_code).from_pretrained
             model, loaded = (partial(hub.fetch, load) if checkpoint.on_hub else load)(
                 checkpoint.name,
                 revision=checkpoint.revision if checkpoint.on_hub else "main",
@@ -118,12 +123,22 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
             f"{checkpoint.name} does not fit in the GPU's free memory; "
             'set model.quantization = "nf4", or make more GPUs visible'
         )
-    products.widen_linear_layers(model)
+    if settings.fast:
+        products.widen_linear_layers(model)
     for module in model.modules():
         # bitsandbytes repacks NF4 weights at the first CPU inference, and later gradients are silently wrong.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
     return model.eval().requires_grad_(False)
+
+
+def _model_class(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    """Some text models, such as Ministral 3, are published only inside a multimodal one."""
+    kind = type(AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code))
+    if kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    is_wrapped = kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return transformers.AutoModelForImageTextToText if is_wrapped else AutoModelForCausalLM
 
 
 def _unloadable(checkpoint: Checkpoint, error: Exception) -> InputError:

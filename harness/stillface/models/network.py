@@ -15,12 +15,28 @@ from stillface.errors import InputError
 from stillface.models import attention
 from stillface.models.patches import replaced
 
-BLOCK_NAMES = ("layers", "h")
-NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
+BLOCK_NAMES = ("layers", "h", "blocks")
+NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "embedding_norm", "norm_f", "final_norm")
 
 
 class _Finished(Exception):
     """Ends a forward pass after the last block that is wanted."""
+
+
+class _Decoded:
+    """Stands for a decoder's output, with nothing in it but the last states."""
+
+    def __init__(self, states: Tensor) -> None:
+        self.last_hidden_state = states
+
+    def keys(self) -> list[str]:
+        return ["last_hidden_state"]
+
+    def __getitem__(self, _first: int | str) -> Tensor:
+        return self.last_hidden_state
+
+    def __getattr__(self, _name: str) -> None:
+        return None
 
 
 def _recomputed(
@@ -33,7 +49,7 @@ def _recomputed(
 class Network:
     """Layer `i` is the residual stream as it leaves block `i`, before any final norm."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, *, fast: bool = True) -> None:
         self.model = model
         self.config = model.config.get_text_config()
         self.decoder = model.get_decoder()
@@ -41,7 +57,10 @@ class Network:
         self.norm: Any = self._part(NORM_NAMES)
         self._stock_attention = self.config._attn_implementation
         # Only a family whose blocks we have read takes the fast paths.
-        self.is_known = self.config.model_type in attention.FAMILIES
+        self.fast = fast
+        self.is_known = fast and self.config.model_type in attention.FAMILIES
+        # Why the fast paths were given up, if they were.
+        self.fallback: str | None = None
         self.on_one_gpu = self.device.type == "cuda" and len({p.device for p in model.parameters()}) == 1
         # On the first device, and before any adapter.
         self.weight_bytes = sum(p.nbytes for p in model.parameters() if p.device == self.device)
@@ -50,6 +69,32 @@ class Network:
         # The name changed between the transformers releases that we support.
         renamed = "cache" in inspect.signature(self.decoder.forward).parameters
         self._cache_argument = "cache" if renamed else "past_key_values"
+        self._as_loaded = self._weight_versions()
+
+    def fall_back(self, reason: str) -> None:
+        """From now on, run only transformers' own code."""
+        self.fast, self.is_known, self.fallback = False, False, reason
+        self.config._attn_implementation = self._stock_attention
+
+    @property
+    def is_hooked(self) -> bool:
+        """By a user. transformers' own hooks lie idle."""
+        tables = [nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks]
+        for layer in self.model.modules():
+            tables += [layer._forward_pre_hooks, layer._forward_hooks]
+        owners = (getattr(hook, "__module__", "") for table in tables for hook in table.values())
+        return any(not owner.startswith("transformers.") for owner in owners)
+
+    def alteration(self) -> str | None:
+        """What makes this another model than the one that was loaded."""
+        if self.is_hooked:
+            return "a hook is attached to the model"
+        if any(hasattr(layer, "base_layer") for layer in self.model.modules()):
+            return "an adapter is switched on"
+        return None if self._weight_versions() == self._as_loaded else "the model's weights were edited"
+
+    def _weight_versions(self) -> int:
+        return sum(parameter._version for parameter in self.model.parameters())
 
     @property
     def head(self) -> nn.Linear:
@@ -95,14 +140,23 @@ class Network:
             **options,
         ).last_hidden_state
 
-    def logits(self, normed: Tensor) -> Tensor:
-        return self.capped(self.head(normed.to(self.head.weight.device)))
+    def logits(self, normed: Tensor, *, head: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """From the final norm's output. `head` takes the place of the output layer's product."""
+        normed = normed.to(self.head.weight.device)
+        if not self.is_known:
+            return self._own_logits(normed, head)
+        logits, cap = (head or self.head)(normed), getattr(self.config, "final_logit_softcapping", None)
+        return torch.tanh(logits / cap) * cap if cap else logits
 
-    def capped(self, logits: Tensor) -> Tensor:
-        """What the model does to its head's output."""
-        if cap := getattr(self.config, "final_logit_softcapping", None):
-            return torch.tanh(logits / cap) * cap
-        return logits
+    def _own_logits(self, normed: Tensor, head: Callable[[Tensor], Tensor] | None) -> Tensor:
+        """Families scale or cap before and after the head, so the model's own code runs, less its decoder."""
+        decoded = _Decoded(normed.reshape(1, -1, normed.shape[-1]))
+        with ExitStack() as stack:
+            stack.enter_context(replaced(self.decoder, "forward", lambda *_, **__: decoded))
+            if head:
+                stack.enter_context(replaced(self.head, "forward", head))
+            logits = self.model(input_ids=self.padded([[0]]), use_cache=False).logits
+        return logits.reshape(*normed.shape[:-1], -1)
 
     def decode(self, residual: Tensor) -> Tensor:
         """Logits from a residual state, through the model's own norm and head."""

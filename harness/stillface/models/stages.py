@@ -84,7 +84,7 @@ def sample_replies(
     return Result(table, facts={**decoding.model_dump(), "stop_ids": sorted(chat.stop_ids), **counts})
 
 
-@staged(version=1)
+@staged(version=1, libraries=["peft"])
 def fine_tune(
     work: Work, *, model: Model, corpus: Result, settings: TrainingSettings, seed: list[int]
 ) -> Result:

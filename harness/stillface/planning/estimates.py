@@ -10,7 +10,14 @@ from stillface.store import Stage, Store
 
 ESTIMATORS: dict[str, Callable[[Stage, Store], Load]] = {**suppression.ESTIMATORS, **express01.ESTIMATORS}
 # These take a model for its tokenizer alone.
-WEIGHTLESS = {"describe_chat", "check_tokenizers", "bundle_archive", "cross_histories", "build_vocabulary"}
+WEIGHTLESS = {
+    "describe_chat",
+    "check_tokenizers",
+    "bundle_archive",
+    "cross_histories",
+    "build_vocabulary",
+    "check_template",
+}
 # What any other stage with a model, such as a gate, is taken to read.
 SMALL_STAGE_TOKENS = 2000
 

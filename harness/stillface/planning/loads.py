@@ -54,7 +54,10 @@ def sampling(model: Model, rows: int, *, prompt: float, reply: float) -> Load:
     row_bytes = (prompt + reply) * shape.cache * VALUE_BYTES[model.settings.dtype] + 4 * shape.state
     row_bytes += 16 * shape.head / shape.width
     free = memory_of("cuda") - weight_bytes(model) if model.device == "cuda" else None
-    batch = sampling_rows(rows, row_bytes=row_bytes, free_on_gpu=free)
+    paged = model.device == "cuda" and model.settings.fast
+    # Pages hold only live tokens, and a reply is on average half way.
+    row_bytes -= paged * reply / 2 * shape.cache * VALUE_BYTES[model.settings.dtype]
+    batch = sampling_rows(rows, row_bytes=row_bytes, free_on_gpu=free, paged=paged)
     # Each step reads the weights, and reads and writes each row's cache.
     traffic = math.ceil(rows / batch) * reply * (weight_bytes(model) + 2 * batch * row_bytes)
     arithmetic = rows * reply * (shape.active + shape.head) / rates.sampling

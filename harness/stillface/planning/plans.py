@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from stillface.errors import InputError
+from stillface.instruments.lens import fit_lens
 from stillface.judges.claude import Claude, ClaudeJudge, ClaudeRewriter
 from stillface.judges.claude.connection import check_key
 from stillface.lab import Lab
 from stillface.models.handles import Model
+from stillface.models.stages import fine_tune
 from stillface.planning.designs import inputs_of_type, offered, walk
 from stillface.planning.estimates import estimate
 from stillface.planning.loads import Load
@@ -17,6 +19,8 @@ from stillface.store import Stage
 
 # The share of a device that weights can take and still leave room for one short pass.
 WEIGHTS_SHARE = 0.95
+# The quantised formats that have a backward pass.
+TRAINABLE_FORMATS = ("bitsandbytes", "gptq", "awq", "hqq", "aqlm", "eetq")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,10 @@ class Plan:
         """What would stop the run, each with what to change. A stored stage needs no memory, key or money."""
         distinct = {(model.checkpoint, model.settings): model for model in self.models}
         yield from dict.fromkeys(filter(None, map(misfit, distinct.values())))
+        learning = [
+            step.stage for step in self.steps if step.stage.kind in (fine_tune, fit_lens) and not step.cached
+        ]
+        yield from dict.fromkeys(filter(None, (untrainable(stage.inputs["model"]) for stage in learning)))
         if self.claudes:
             try:
                 check_key()
@@ -69,6 +77,17 @@ class Plan:
                 f"{total.calls:,} calls to Claude would cost about ${total.dollars:,.2f}, and the cap is"
                 f" ${self.lab.budget.cap:,.2f}; raise judge.spending_cap, or make the study smaller"
             )
+
+
+def untrainable(model: Model) -> str | None:
+    method = model.checkpoint.quantization.get("quant_method", "bitsandbytes")
+    if method in TRAINABLE_FORMATS or model.checkpoint.quantization.get("dequantize"):
+        return None
+    return (
+        f"{model.checkpoint.name}'s weights are saved as {method}, through which no gradient passes, so"
+        " it cannot be fine-tuned or given a lens; use a bfloat16 or bitsandbytes copy, or bring"
+        " your own --treated"
+    )
 
 
 def misfit(model: Model) -> str | None:

@@ -67,17 +67,21 @@ class Shape:
 
 
 def is_quantized(model: Model) -> bool:
-    return model.settings.quantization == "nf4" or "quantization_config" in model.checkpoint.config
+    return model.settings.quantization == "nf4" or bool(model.checkpoint.quantization)
 
 
 def weight_bytes(model: Model) -> float:
-    return Shape.of(model).weight_bytes(model.settings.dtype, quantized=is_quantized(model))
+    shape, saved = Shape.of(model), model.checkpoint.quantization
+    is_8_bit = saved.get("load_in_8bit") or saved.get("bits") == 8 or "fp8" in saved.get("quant_method", "")
+    extra = shape.stored * (1 - NF4_BYTES) if is_8_bit else 0
+    return shape.weight_bytes(model.settings.dtype, quantized=is_quantized(model)) + extra
 
 
 def _mlp_columns(config: Mapping[str, Any], width: int) -> tuple[int, int]:
     """A block's MLP parameters over the width: all of them, and those of the experts that a token meets."""
     matrices = 2 if config.get("model_type") in UNGATED else 3
     size = config.get("intermediate_size") or config.get("n_inner") or 4 * width
+    size = max(size) if isinstance(size, list) else size
     experts = config.get("num_experts") or config.get("num_local_experts") or config.get("n_routed_experts")
     if not experts:
         return matrices * size, matrices * size

@@ -42,7 +42,10 @@ class Conditions:
         """The user's treatments and sham, by the names that the study gives them."""
         treatment = self.study.treatment
         names = [*treatment.treated, *filter(None, [treatment.sham])]
-        return dict(zip(names, self.lab.look_up(find_treatments, self.base_model, names), strict=True))
+        tables = (self.stimuli.disclosures, self.stimuli.narratives, self.stimuli.severity)
+        texts = [text for table in tables for text in table["text"]]
+        found = self.lab.look_up(find_treatments, self.base_model, names, texts)
+        return dict(zip(names, found, strict=True))
 
     @cached_property
     def treated_models(self) -> list[Model]:

@@ -1,5 +1,6 @@
 """The user's own adapters and checkpoints, and whether their readings can be compared with the base's."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -27,15 +28,27 @@ FORMAT_FACTS = {
 SAMPLED_VALUES = 256
 # A copy that was saved in another precision differs by no more than bfloat16's step.
 ROUNDING = 2**-7
+# What a quantised mirror, such as Unsloth's, adds to a model's name.
+MIRROR = re.compile(r"^meta-|(-unsloth)?(-bnb)?-([48]bit|nf4)$")
 # Settings that change when a model is merely saved again.
-BOOKKEEPING = {"_name_or_path", "transformers_version", "dtype", "torch_dtype", "use_cache"}
+BOOKKEEPING = {
+    "_name_or_path",
+    "transformers_version",
+    "dtype",
+    "torch_dtype",
+    "use_cache",
+    "quantization_config",
+}
 
 
-def find_treatments(base: Model, names: Sequence[str]) -> list[Checkpoint]:
-    """The checkpoints of these names, each comparable with the base and no two alike. Loads no model."""
+def find_treatments(base: Model, names: Sequence[str], texts: Sequence[str] = ()) -> list[Checkpoint]:
+    """The checkpoints of these names, each comparable with the base and no two alike. Loads no model.
+
+    A tokenizer may have added tokens, if none of `texts` would use one.
+    """
     found = [find_checkpoint(name, base.store) for name in names]
     for treatment in found:
-        if problem := _mismatch(base, treatment):
+        if problem := _mismatch(base, treatment, texts):
             raise InputError(f"{treatment.name} cannot be compared with {base.checkpoint.name}: {problem}")
     for one, other in combinations(found, 2):
         if one.revision == other.revision or _same_weights(base.store, one, other, tolerance=0):
@@ -62,6 +75,15 @@ def describe_format(work: Work, *, model: Model) -> Result:
 
 
 @staged(version=1)
+def find_added_tokens(work: Work, *, base: Model, treated: Model) -> Result:
+    """None, unless all of the base's tokens have kept their ids."""
+    before, after = (model.chat.tokenizer.get_vocab() for model in (base, treated))
+    return Result(
+        facts={"tokens": sorted(after.keys() - before.keys()) if before.items() <= after.items() else []}
+    )
+
+
+@staged(version=2)
 def sample_weights(work: Work, *, checkpoint: Checkpoint, files: list[str]) -> Result:
     """The first values of each tensor, read without loading the rest."""
     from safetensors import safe_open
@@ -71,13 +93,15 @@ def sample_weights(work: Work, *, checkpoint: Checkpoint, files: list[str]) -> R
         with safe_open(checkpoint.folder / file, framework="pt") as tensors:
             for name in tensors.keys():  # noqa: SIM118
                 tensor = tensors.get_slice(name)
-                if shape := tensor.get_shape():
+                # Quantised weights are packed into integers, and say nothing about their original.
+                if (shape := tensor.get_shape()) and tensor.get_dtype() in ("F32", "F16", "BF16"):
                     start = tensor[:1] if len(shape) > 1 else tensor[:]
                     samples[name] = start.flatten()[:SAMPLED_VALUES].float().numpy().copy()
+    checkpoint.check_unchanged()
     return Result(arrays=samples)
 
 
-def _mismatch(base: Model, treatment: Checkpoint) -> str | None:
+def _mismatch(base: Model, treatment: Checkpoint, texts: Sequence[str]) -> str | None:
     own = base.checkpoint
     if treatment.revision == (
         base.adapter.revision if isinstance(base.adapter, Checkpoint) else own.revision
@@ -94,10 +118,10 @@ def _mismatch(base: Model, treatment: Checkpoint) -> str | None:
         return f"it has depth {treatment.depth} and width {treatment.width}, not {own.depth} and {own.width}"
     elif not treatment.has_tokenizer:
         return "it has no tokenizer files; save the tokenizer that it was trained with beside it"
-    return _format_mismatch(base.bare, treatment)
+    return _format_mismatch(base.bare, treatment, texts)
 
 
-def _format_mismatch(base: Model, treatment: Checkpoint) -> str | None:
+def _format_mismatch(base: Model, treatment: Checkpoint, texts: Sequence[str]) -> str | None:
     template = treatment.folder / "chat_template.jinja"
     if treatment.has_tokenizer:
         saved = replace(base, checkpoint=treatment)
@@ -112,6 +136,11 @@ def _format_mismatch(base: Model, treatment: Checkpoint) -> str | None:
         found = base.store.get(describe_format("treated format", model=saved)).facts
     except InputError as error:
         return str(error)
+    if found["vocabulary_sha256"] != expected["vocabulary_sha256"]:
+        added = base.store.get(find_added_tokens("added tokens", base=base, treated=saved)).facts["tokens"]
+        if used := [token for token in added if any(token in text for text in (*texts, found["prompt"]))]:
+            return f"its tokenizer adds the token {used[0]!r}, which the study's texts use"
+        found |= {"vocabulary_sha256": expected["vocabulary_sha256"]} if added else {}
     differing = (part for fact, part in FORMAT_FACTS.items() if found[fact] != expected[fact])
     return next((f"its {part} is different" for part in differing), None)
 
@@ -121,7 +150,7 @@ def _is_base(base: Model, named: str, *, revision: str | None) -> bool:
     own = base.checkpoint
     if named == own.name and revision in (None, own.revision):
         return True
-    alike = short_name(named) == short_name(own.name)
+    alike = MIRROR.sub("", short_name(named)) == MIRROR.sub("", short_name(own.name))
     try:
         other = find_checkpoint(named, base.store, revision=revision)
     except InputError:

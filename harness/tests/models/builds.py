@@ -16,7 +16,7 @@ from stillface.models.handles import Model
 from stillface.models.stages import fine_tune
 from stillface.store import Observer, Result, staged
 from stillface.study.fields import Decoding
-from stillface.study.schema import ModelSettings, TrainingSettings
+from stillface.study.schema import DEFAULT_TARGETS, ModelSettings, TrainingSettings
 
 DEVICE = os.environ.get("STILLFACE_TEST_DEVICE", "cpu")
 # Rounding in float32, as a share of the largest value. The GPU's recurrent kernels multiply in TF32.
@@ -46,7 +46,7 @@ def decoding(**changes):
 
 
 def training(**changes):
-    adapter = {"rank": 4, "alpha": 8, "dropout": 0, "targets": ("q_proj", "v_proj", "down_proj", "c_fc")}
+    adapter = {"rank": 4, "alpha": 8, "dropout": 0, "targets": DEFAULT_TARGETS}
     steps = {"learning_rate": 0.01, "weight_decay": 0.01, "clip_norm": 1, "epochs": 1, "batch_size": 2}
     return TrainingSettings(**adapter | steps | {"checkpointing": False} | changes)
 

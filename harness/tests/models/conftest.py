@@ -23,3 +23,10 @@ def tiny(shelf, saved):
         return builds.find(saved(name) if name in builds.SAVED else f"random:{name}", shelf, **settings)
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def no_fallback(request, monkeypatch):
+    """Or a broken fast path would pass its test, by being replaced with the plain one."""
+    if request.path.name != "test_any_decoder.py":
+        monkeypatch.setattr("stillface.models.self_check.settle", lambda *_: None)

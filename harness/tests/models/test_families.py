@@ -161,7 +161,8 @@ def test_remembered_conversations_continue_as_if_read_again(model, network):
         replies = sampler.sample([Request(prompt, 0) for prompt in second])
     for prompt, reply in zip(second, replies, strict=True):
         assert_greedy(network, prompt, reply)
-    assert (read[0] < max(map(len, second)) - 20) == (
+    # An unknown family's cache is first measured, on a few tokens.
+    assert (max(read) < max(map(len, second)) - 20) == (
         network.is_known and caches.attends_to_everything(network) and DEVICE != "cuda"
     )
 

@@ -7,6 +7,7 @@ from models.builds import ROUNDING, TEXTS, decoding, gap, generated, plain_outpu
 from transformers import DynamicCache
 
 from stillface.errors import InputError
+from stillface.instruments.decoding import selected_logits
 from stillface.models import batches, loading
 from stillface.models.caches import read_into
 from stillface.models.capture import Span, capture, capture_plainly, every_position
@@ -136,5 +137,5 @@ def test_09_decoding_a_residual_applies_the_models_own_norm_and_cap(tiny):
         assert network.head(normed).max() > 3 * network.config.final_logit_softcapping
         assert gap(network.decode(last), own) < 10 * ROUNDING
         chosen = [5, 300, 900]
-        assert gap(network.capped(normed @ network.head.weight[chosen].T), own[:, chosen]) < 10 * ROUNDING
+        assert gap(selected_logits(network, last, chosen), own[:, chosen]) < 10 * ROUNDING
         assert gap(network.decode(10 * early), network.decode(early)) < 10 * ROUNDING

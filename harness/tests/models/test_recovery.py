@@ -9,6 +9,7 @@ from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap
 
 from stillface.models import batches, budgets, sampling, trees, tuning
 from stillface.models.paged import scheduler
+from stillface.models.patches import replaced
 from stillface.models.stages import capture_texts, sample_replies
 from stillface.store import Observer, Result, Store, staged
 
@@ -52,7 +53,14 @@ class Counter(Observer):
 def before_each_pass(model, act):
     with model.open() as network:
         embedding = network.model.get_input_embeddings()
-    with embedding.register_forward_pre_hook(lambda _, inputs: act(inputs[0])):
+    plain = embedding.forward
+
+    def forward(ids):
+        act(ids)
+        return plain(ids)
+
+    # Not a hook, under which no stage would run.
+    with replaced(embedding, "forward", forward):
         yield
 
 
@@ -108,7 +116,9 @@ def test_a_training_batch_that_runs_out_of_memory_is_halved_and_learns_the_same(
     model = tiny("llama")
     stage = tune(model, batch_size=4)
     whole = store.get(stage)
-    with before_each_pass(model, failing(TOO_LARGE["cuda"], above=2)):
+    fail = failing(TOO_LARGE["cuda"], above=2)
+    # At first a CPU lays the batch's examples end to end, in one row.
+    with before_each_pass(model, lambda ids: fail(ids if len(ids) > 1 or DEVICE != "cpu" else ids.T)):
         halved = Store(tmp_path / "small").get(stage)
     assert (whole.facts["recomputed"], whole.facts.get("batches_halved")) == (False, None)
     assert (halved.facts["recomputed"], halved.facts["batches_halved"]) == (True, 1)

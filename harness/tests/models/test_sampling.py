@@ -9,6 +9,7 @@ from models.builds import DEVICE, TEXTS, decoding, find
 
 from stillface.models import budgets, drawing
 from stillface.models.drawing import draw
+from stillface.models.patches import replaced
 from stillface.models.stages import sample_replies
 
 
@@ -30,10 +31,10 @@ def head_giving(model, logits_at):
     """The model's logits at each step are those of `logits_at(step)`."""
     steps = iter(range(1, 100))
 
-    def replace(_head, _inputs, logits):
-        return logits_at(next(steps), torch.full_like(logits, -1e4))
+    def forward(states):
+        return logits_at(next(steps), states.new_full((len(states), network.head.out_features), -1e4))
 
-    with model.open() as network, network.head.register_forward_hook(replace):
+    with model.open() as network, replaced(network.head, "forward", forward):
         yield
 
 

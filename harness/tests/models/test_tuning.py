@@ -142,7 +142,10 @@ def test_seeds_differ_and_leave_the_callers_generator_alone(model, store):
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"targets": ("query",)}, "names no module.*q_proj"), ({"learning_rate": 1e30}, "diverged at step 1")],
+    [
+        ({"targets": ("query",)}, "query, which is no module.*q_proj"),
+        ({"learning_rate": 1e30}, "diverged at step 1"),
+    ],
 )
 def test_a_failed_fine_tune_names_the_setting_and_leaves_the_base_as_it_was(model, store, changes, message):
     before = logits_of(model)
@@ -174,7 +177,7 @@ def test_bf16_products_through_float32_give_the_same_states_and_gradients(tiny, 
         with model.open() as network, new_adapter(network) as adapted:
             as_if_trained(adapted)
             with Products() as multiplied:
-                slope = gradient(reply_log_probabilities(network, examples).mean(), adapted)
+                slope = gradient(reply_log_probabilities(network, examples, share=False).mean(), adapted)
             results.append((network.logits(network.forward(network.padded([examples[0].prompt]))), slope))
         assert multiplied.dtypes == {torch.float32 if lacking else torch.bfloat16}
     loading.evict()
