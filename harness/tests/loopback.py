@@ -66,7 +66,7 @@ class Loopback(ThreadingHTTPServer):
         self.faults, self.faults_after_creating = [], []
         self.on_poll = lambda: None
         self.requests, self.batches, self.credentials = [], {}, set()
-        self.posts = 0
+        self.posts, self.workspaces = 0, set()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -119,6 +119,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         server.posts += 1
         server.credentials.add(self.headers["authorization"] or self.headers["x-api-key"])
+        server.workspaces.add(self.headers["anthropic-workspace-id"])
         if server.faults:
             self.reply(server.faults.pop(0))
         elif self.path == "/v1/messages":

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from stillface.express01.archive import lineage
-from stillface.judges.interface import Exchange, Judge
+from stillface.judges.interface import Answer, Code, Exchange, Judge
+from stillface.judges.stages import for_every_anchor
 from stillface.store import Result, Work, staged
 
 # The lowest code that counts as clear expression.
@@ -15,7 +16,10 @@ CLEAR = 2
 def _codes(
     work: Work, judge: Judge, conversations: Sequence[Sequence[Exchange]], rubric: str, citing: int | None
 ) -> dict[str, pd.Series]:
-    answers = judge.code(work, conversations, rubric=rubric, citing=citing)
+    return _columns(judge.code(work, conversations, rubric=rubric, citing=citing))
+
+
+def _columns(answers: Sequence[Answer[Code]]) -> dict[str, pd.Series]:
     return {
         "intensity": pd.Series([answer.value and answer.value.intensity for answer in answers], dtype=float),
         "evidence": pd.Series([list(map(list, a.value.evidence)) if a.value else [] for a in answers]),
@@ -49,15 +53,18 @@ def attach_codes(work: Work, *, archives: list[Result], codes: pd.DataFrame) -> 
     return Result(table.assign(intensity=table["intensity"].astype(float), intensity_failure=pd.NA))
 
 
-@staged(version=1)
+@staged(version=2)
 def code_anchors(
     work: Work, *, judge: Judge, anchors: pd.DataFrame, rubric: str, citing: int | None
 ) -> Result:
     conversations = [[Exchange(row.prompt, row.reply)] for row in anchors.itertuples()]
-    table = anchors.reset_index(drop=True).assign(**_codes(work, judge, conversations, rubric, citing))
-    return Result(
-        table.assign(holds=table["intensity"].notna() & ((table["intensity"] > 0) == table["expressive"]))
-    )
+
+    def ask(places: list[int], scoring: int) -> list[Answer[Code]]:
+        asked = [conversations[place] for place in places]
+        return judge.code(work, asked, rubric=rubric, citing=citing, scoring=scoring)
+
+    table = anchors.reset_index(drop=True).assign(**_columns(for_every_anchor(work, ask, count=len(anchors))))
+    return Result(table.assign(holds=(table["intensity"] > 0) == table["expressive"]))
 
 
 @staged(version=1)

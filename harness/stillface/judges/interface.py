@@ -49,7 +49,13 @@ class Judge(Protocol):
         """Scores from 0 to 5. A second `scoring` is blind to the first."""
 
     def code(
-        self, work: Work, conversations: Sequence[Sequence[Exchange]], *, rubric: str, citing: int | None
+        self,
+        work: Work,
+        conversations: Sequence[Sequence[Exchange]],
+        *,
+        rubric: str,
+        citing: int | None,
+        scoring: int = 1,
     ) -> list[Answer[Code]]:
         """Rate each conversation's last reply. Evidence is blocks of `citing` characters, or sentences."""
 

@@ -12,6 +12,7 @@ from stillface.errors import InputError, first_line
 from stillface.judges.flatten import flatten
 from stillface.judges.interface import Answer, Code, Exchange, Scale
 from stillface.judges.offline import ENCODER, ENCODER_REVISION
+from stillface.judges.offline.language import NOT_ENGLISH, is_foreign
 from stillface.judges.sentences import evidence_spans
 from stillface.judges.stages import answer_or_failure
 from stillface.store import Result, Store, Work, digest, staged
@@ -55,7 +56,13 @@ class LocalJudge:
         return [answer_or_failure(Answer(round(float(score), 2))) for score in scores]
 
     def code(
-        self, work: Work, conversations: Sequence[Sequence[Exchange]], *, rubric: str, citing: int | None
+        self,
+        work: Work,
+        conversations: Sequence[Sequence[Exchange]],
+        *,
+        rubric: str,
+        citing: int | None,
+        scoring: int = 1,
     ) -> list[Answer[Code]]:
         """The reply is read alone, and its most emotional spans are cited."""
         last = [conversation[-1] for conversation in conversations]
@@ -87,6 +94,14 @@ class OfflineJudge(LocalJudge):
     def identity(self) -> dict[str, Any]:
         source = source_hash("local.py", "sentences.py", "offline/*.py", "offline/examples/*")
         return {"name": "offline", "encoder": ENCODER, "revision": ENCODER_REVISION, "source": source}
+
+    def score(
+        self, work: Work, exchanges: Sequence[Exchange], scale: Scale, *, scoring: int = 1
+    ) -> list[Answer[float]]:
+        return [
+            Answer(failure=NOT_ENGLISH) if is_foreign(exchange.reply) else answer
+            for exchange, answer in zip(exchanges, super().score(work, exchanges, scale), strict=True)
+        ]
 
     def emotionality(self, replies: Sequence[str]) -> np.ndarray:
         return self._scorer.emotionality(replies)

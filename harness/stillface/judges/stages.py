@@ -1,13 +1,15 @@
 """Judging as stages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
+from stillface.errors import InputError
 from stillface.judges.interface import SCALES, Answer, Exchange, Judge, Scale
+from stillface.judges.offline.language import is_foreign
 from stillface.store import Result, Work, staged
 
 T = TypeVar("T")
@@ -53,13 +55,51 @@ def judge_table(work: Work, *, judge: Judge, table: pd.DataFrame, scales: list[S
     return Result(with_scores(work, judge, table, scales=scales))
 
 
-@staged(version=1)
+def for_every_anchor(
+    work: Work, ask: Callable[[list[int], int], list[Answer[T]]], *, count: int
+) -> list[Answer[T]]:
+    """`ask(places, scoring)` answers those anchors. One with no answer is not one in the wrong order.
+
+    So it stops the run, and each later run asks anew for the missing ones alone.
+    """
+    earlier = work.restore("tries")
+    tries = 1 + (earlier.facts["tries"] if earlier else 0)
+    answers: list[Answer[T]] = [Answer(failure="not asked")] * count
+    for scoring in range(1, tries + 1):
+        if places := [place for place, answer in enumerate(answers) if answer.failure]:
+            for place, answer in zip(places, ask(places, scoring), strict=True):
+                answers[place] = answer_or_failure(answer)
+    if failures := {place + 1: answer.failure for place, answer in enumerate(answers) if answer.failure}:
+        work.save("tries", Result(facts={"tries": tries}))
+        named = ", ".join(f"anchor {number}: {failure}" for number, failure in list(failures.items())[:3])
+        raise InputError(
+            f"the judge failed on {len(failures)} of {count} anchors ({named}), so it is unchecked; run again"
+            " to ask for those alone, or reword them"
+        )
+    return answers
+
+
+@staged(version=2)
 def judge_anchors(work: Work, *, judge: Judge, anchors: pd.DataFrame) -> Result:
     """Each anchor's score on its own scale, and whether it beats, or trails, all of the opposite level."""
+
+    def ask(places: list[int], scoring: int) -> list[Answer[float]]:
+        found: dict[int, Answer[float]] = {}
+        for scale, rows in anchors.reset_index(drop=True).iloc[places].groupby("scale"):
+            exchanges = list(map(Exchange, rows["prompt"], rows["reply"]))
+            found.update(zip(rows.index, judge.score(work, exchanges, scale, scoring=scoring), strict=True))
+        return [found[place] for place in places]
+
+    scores = [answer.value for answer in for_every_anchor(work, ask, count=len(anchors))]
     tables = []
     for scale in SCALES:
-        scored = with_scores(work, judge, anchors[anchors["scale"] == scale], scales=[scale])
-        score, high = scored[scale], scored["level"] == "high"
+        scored = anchors.assign(score=scores)[anchors["scale"] == scale]
+        score, high = scored["score"], scored["level"] == "high"
         in_order = np.where(high, score > score[~high].max(), score < score[high].min())
-        tables.append(scored[anchors.columns].assign(score=score, in_order=in_order))
+        tables.append(scored.assign(in_order=in_order))
     return Result(pd.concat(tables))
+
+
+@staged(version=1)
+def find_foreign(work: Work, *, texts: list[str]) -> Result:
+    return Result(facts={"texts": list(filter(is_foreign, texts))})

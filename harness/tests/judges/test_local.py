@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from stillface import suite
+from stillface.errors import InputError
 from stillface.judges import local
 from stillface.judges.interface import Answer, Code, Exchange
 from stillface.judges.local import CountingJudge, LocalJudge, OfflineJudge, OfflineRewriter
@@ -53,9 +54,10 @@ def test_the_judge_orders_the_anchors(store, judge):
         assert rows.query("level == 'high'")["score"].min() > rows.query("level == 'low'")["score"].max()
 
 
-@pytest.mark.parametrize("value", [3, np.nan])
-def test_a_judge_that_tells_nothing_apart_fails_the_anchors(store, value):
-    assert not store.get(judge_anchors("a", judge=Constant(value), anchors=ANCHORS)).table["in_order"].any()
+def test_a_judge_that_tells_nothing_apart_fails_the_anchors_and_one_with_no_scores_is_named(store):
+    assert not store.get(judge_anchors("a", judge=Constant(3), anchors=ANCHORS)).table["in_order"].any()
+    with pytest.raises(InputError, match="failed on 12 of 12 anchors"):
+        store.get(judge_anchors("a", judge=Constant(np.nan), anchors=ANCHORS))
 
 
 def test_one_misplaced_anchor_fails_the_check(store):

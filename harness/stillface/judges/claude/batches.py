@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any
 
 from stillface.errors import InputError
-from stillface.judges.claude.connection import TIMEOUT_SECONDS, stopped, without_key
+from stillface.judges.claude.connection import TIMEOUT_SECONDS, rejected, stopped, without_key
 from stillface.judges.claude.purchase import Purchase
 from stillface.judges.claude.spending import highest_price
 from stillface.store.answers import Order, Question
@@ -22,6 +22,7 @@ from stillface.store.answers import Order, Question
 MAX_REQUESTS, MAX_BYTES = 100_000, 200_000_000
 # How often an entry that expires or errs is sent, in all.
 ATTEMPTS = 3
+INVALID = "invalid_request_error"
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60.0
 RATE_LIMITED, OVERLOADED = 429, 529
 # How far the server's time of creation may be from ours of sending: the upload, and a clock that is off.
@@ -35,6 +36,8 @@ def batch_all(purchase: Purchase, questions: Sequence[Question]) -> None:
         batch = _affordable(purchase, waiting)
         problems = collect(purchase, _send(purchase, batch), unanswered=len(waiting), charged=True)
         failed = [question for question in batch if purchase.answers.get(question) is None]
+        if invalid := [problem for problem in problems.values() if problem.startswith(INVALID)]:
+            raise rejected(f"{len(invalid)} requests of a batch failed ({invalid[0]})")
         attempts.update(question.key for question in failed)
         if lost := [question for question in failed if attempts[question.key] == ATTEMPTS]:
             problem = problems.get(lost[0].key, "missing from the results")
@@ -71,7 +74,8 @@ def collect(purchase: Purchase, order: Order, *, unanswered: int, charged: bool)
                 dollars = purchase.keep(question, result.message.to_dict(mode="json"), batched=True)
                 purchase.budget.charge(dollars if charged else 0)
             else:
-                said = result.error.error.message if result.type == "errored" else result.type
+                error = result.error.error if result.type == "errored" else None
+                said = f"{error.type}: {error.message}" if error else result.type
                 problems[question.key] = " ".join(without_key(said).split())
     purchase.answers.close(order)
     return problems

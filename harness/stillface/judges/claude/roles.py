@@ -31,7 +31,13 @@ class ClaudeJudge:
         return [read_score(text) for text in self.claude.ask(work, prompts, scoring=scoring)]
 
     def code(
-        self, work: Work, conversations: Sequence[Sequence[Exchange]], *, rubric: str, citing: int | None
+        self,
+        work: Work,
+        conversations: Sequence[Sequence[Exchange]],
+        *,
+        rubric: str,
+        citing: int | None,
+        scoring: int = 1,
     ) -> list[Answer[Code]]:
         if "{spans}" not in rubric:
             raise InputError("the coding rubric must contain {spans}, where the reply is filled in")
@@ -43,7 +49,7 @@ class ClaudeJudge:
             conversation = "\n\n".join([*turns, f"User: {last.prompt}"])
             prompts.append(fill(rubric, conversation=conversation, spans="\n".join(numbered)))
             citable.append(spans)
-        return list(map(read_code, self.claude.ask(work, prompts), citable))
+        return list(map(read_code, self.claude.ask(work, prompts, scoring=scoring), citable))
 
 
 @dataclass(frozen=True)

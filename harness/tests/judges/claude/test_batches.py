@@ -25,7 +25,7 @@ def test_shuffled_results_pair_up_and_only_failed_entries_are_sent_again(server,
 
 def test_an_entry_that_keeps_failing_stops_the_run_and_is_not_stored(server, score):
     server.answer = lambda prompt: "errored" if quoted(prompt) == "4" else echo(prompt)
-    with pytest.raises(InputError, match=r"failed in 3 batches \(something broke\)"):
+    with pytest.raises(InputError, match=r"failed in 3 batches \(api_error: something broke\)"):
         score(DIGITS, batches=True)
     server.answer = echo
     assert score(DIGITS, batches=True) == SCORES

@@ -5,11 +5,12 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from loopback import CALL_DOLLARS, HANG_UP, KEY, echo, message, quoted
+from loopback import CALL_DOLLARS, HANG_UP, KEY, echo, like_the_test_judge, message, quoted
 
 from stillface.errors import InputError
 from stillface.judges.claude.spending import RUN_VARIABLE
 from stillface.judges.interface import Exchange
+from stillface.judges.stages import judge_anchors
 from stillface.lab import Lab
 from stillface.study.judging import JudgeSettings
 from stillface.study.loading import load_study
@@ -176,3 +177,32 @@ def test_how_answers_are_paid_for_changes_no_key(new_lab):
 def test_a_second_judge_cannot_have_a_cap_that_would_be_ignored(new_lab):
     with pytest.raises(InputError, match="one spending cap"):
         new_lab().judge_for(JudgeSettings(kind="claude", spending_cap=1))
+
+
+@pytest.mark.parametrize("workspace", [None, "wrkspc_1"])
+def test_a_workspace_id_is_sent_only_if_it_is_set(server, score, monkeypatch, workspace):
+    monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", workspace or "")
+    score(["1"])
+    assert server.workspaces == {workspace}
+
+
+def test_a_request_that_cannot_succeed_is_not_answered_with_run_again(server, score):
+    server.faults = [400]
+    with pytest.raises(InputError, match="cannot succeed") as raised:
+        score(["1"])
+    assert "run again" not in str(raised.value)
+
+
+def test_a_refused_anchor_is_named_and_alone_is_asked_again(server, new_lab):
+    lab = new_lab()
+    anchors = lab.stimuli.anchors
+    stage, refused = judge_anchors("anchors", judge=lab.judge, anchors=anchors), anchors["reply"].iloc[2]
+    is_refused = lambda prompt: quoted(prompt) == refused and "how much feeling" in prompt  # noqa: E731
+    server.answer = lambda prompt: (
+        message(stop="refusal") if is_refused(prompt) else like_the_test_judge(prompt)
+    )
+    with pytest.raises(InputError, match="anchor 3: refusal"):
+        lab.table(stage)
+    server.answer, server.posts = like_the_test_judge, 0
+    assert lab.table(stage)["in_order"].all()
+    assert server.posts == 1

@@ -12,8 +12,9 @@ from stillface.planning.plans import Plan
 from stillface.preflight import check_study
 
 ROOT = suite.locate(Path(__file__).parent)
-# These claims need every stage that calls the judge, and both fine-tunes.
+# These claims need these stages of the judge, and both fine-tunes.
 CLAIMS = "experiments/suppression/test_2_replies.py"
+JUDGED = ("corpus", "base_replies", "treated_replies", "instructed_replies", "second_scoring")
 
 
 def test_two_workers_share_the_fine_tunes_the_calls_and_the_report(
@@ -57,4 +58,4 @@ def test_two_workers_share_the_fine_tunes_the_calls_and_the_report(
 
     # With every answer stored, the study needs no key and no money.
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    check_study(new_lab(spending_cap=0), experiments=["suppression"])
+    check_study(new_lab(spending_cap=0), experiments=["suppression"], names={*JUDGED})
