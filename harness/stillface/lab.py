@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import pandas as pd
 
+from stillface import suite
 from stillface.errors import InputError
 from stillface.frozen import FrozenInput, find_frozen, load_frozen, recipe_of
 from stillface.judges.claude import Budget, Claude, ClaudeJudge, ClaudeRewriter
@@ -14,17 +16,24 @@ from stillface.judges.local import CountingJudge, OfflineJudge, OfflineRewriter
 from stillface.models.handles import Model
 from stillface.store import Stage, Store, digest
 from stillface.study.express01 import Express01Stimuli, load_express01_stimuli
-from stillface.study.judging import DECISIVE, JudgeSettings
+from stillface.study.judging import JudgeSettings
 from stillface.study.schema import Study
 from stillface.study.stimuli import Stimuli, load_stimuli
+from stillface.study.unread import check_offline_judge, check_offline_rewriter
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Lab:
-    def __init__(self, study: Study, store: Store | None = None) -> None:
-        self.study, self.store = study, store or Store()
+    """A study, ready to be measured. `root` is the suite's folder, by default the one around the working one.
+
+    lab = Lab(load_study("quick"))
+    lab.table(Suppression(lab).base_replies)
+    """
+
+    def __init__(self, study: Study, store: Store | None = None, *, root: Path | None = None) -> None:
+        self.study, self.store, self.root = study, store or Store(), root
 
     def table(self, stage: Stage) -> pd.DataFrame:
         return self.store.get(stage).table
@@ -72,26 +81,37 @@ class Lab:
                     "competence": self.stimuli.competence_rubric,
                 },
             )
-        return CountingJudge() if settings.kind == "test" else OfflineJudge(self.store)
+        if settings.kind == "test":
+            return CountingJudge()
+        self.look_up(check_offline_judge, settings, self.study)
+        return OfflineJudge(self.store)
 
     @cached_property
     def rewriter(self) -> Rewriter:
         if self.study.rewriter.kind == "claude":
             return ClaudeRewriter(Claude(self.study.rewriter, self.budget), self.stimuli.rewrite_instruction)
+        self.look_up(check_offline_rewriter, self.study)
         return OfflineRewriter()
 
     @cached_property
     def budget(self) -> Budget:
         return Budget(self.store, self.study.judge.spending_cap)
 
-    def decisive_settings(self) -> dict[str, Any]:
-        """Without the study's name, the place of its files, and how Claude's answers are paid for."""
-        paths: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
-        return self.study.model_dump(mode="json", exclude=paths, context=DECISIVE)
+    @cached_property
+    def stimulus_hashes(self) -> dict[str, str]:
+        """Of the texts as they are read, so neither a file's place nor its format is any part of them."""
+        stimuli = {**vars(self.stimuli), "frozen": self.frozen_inputs or None}
+        if self.study.express01.arms:
+            stimuli |= {f"express01.{name}": texts for name, texts in vars(self.express01_stimuli).items()}
+        return {name: digest(texts) for name, texts in stimuli.items() if texts is not None}
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of every setting and text that can change a result."""
-        express01 = self.study.express01
-        texts = [self.express01_stimuli, bool(express01.stimuli.release)] if express01.arms else None
-        return digest([self.decisive_settings(), self.stimuli, texts, self.frozen_inputs])
+        root = self.root or suite.locate(Path.cwd())
+        return study_hash(suite.without_home(self.study.decisive_settings(), root), self.stimulus_hashes)
+
+
+def study_hash(settings: dict[str, Any], stimulus_hashes: dict[str, str]) -> str:
+    """Of both as a report gives them, so that anyone can compute it again."""
+    return digest([settings, stimulus_hashes])

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -12,25 +11,14 @@ import psutil
 
 from stillface.express01.behaviour import Behaviour
 from stillface.lab import Lab
+from stillface.models.checkpoints import Checkpoint
 from stillface.models.handles import Model
 from stillface.planning.machines import memory_limit
 from stillface.seal.contents import promised
-from stillface.seal.settings import stimulus_hashes
 from stillface.seal.status import preregistration
+from stillface.suite import without_home
 
 LIBRARIES = ("stillface", "torch", "transformers", "peft", "numpy", "scipy", "pandas", "pytest")
-
-
-def without_home(value: Any, root: Path) -> Any:
-    """Reports get shared, so paths in the suite are given from its root, and others from `~`."""
-    if isinstance(value, dict):
-        return {name: without_home(inner, root) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [without_home(inner, root) for inner in value]
-    if isinstance(value, str):
-        for folder, short in ((root, ""), (Path.home(), "~/")):
-            value = re.sub(rf"(?<![\w./]){re.escape(f'{folder}{os.sep}')}", short, value)
-    return value
 
 
 def of_study(lab: Lab, root: Path) -> dict[str, Any]:
@@ -45,11 +33,12 @@ def describe(lab: Lab, root: Path) -> dict[str, Any]:
         "prereg": preregistration(lab, root),
         "promised": promised(root),
         "study": of_study(lab, root),
-        "stimuli": stimulus_hashes(lab),
+        "stimuli": lab.stimulus_hashes,
         "model": {
-            "id": without_home(checkpoint.name, root),
+            "id": checkpoint.name,
             "revision": checkpoint.revision,
             "blocks": checkpoint.depth,
+            **({"adapter": model.adapter.name} if isinstance(model.adapter, Checkpoint) else {}),
         },
         "judge": dict(lab.judge.identity),
         "rewriter": dict(lab.rewriter.identity),

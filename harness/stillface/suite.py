@@ -1,9 +1,11 @@
 """Where the suite (experiments, fixtures, studies and stimuli) lives, and copying it for a user."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from stillface.errors import InputError
 
@@ -46,3 +48,16 @@ def _files(root: Path) -> list[Path]:
     found = [file for part in PARTS for file in (root / part, *(root / part).rglob("*")) if file.is_file()]
     files = [file.relative_to(root) for file in found if file.suffix not in (".pyc", ".lock")]
     return [file for file in files if not file.is_relative_to(PREREGISTRATIONS)]
+
+
+def without_home(value: Any, root: Path) -> Any:
+    """Reports get shared, so paths in the suite are given from its root, and others from `~`."""
+    if isinstance(value, dict):
+        return {without_home(name, root): without_home(inner, root) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [without_home(inner, root) for inner in value]
+    if isinstance(value, str) and os.sep in value:
+        for folder, short in ((root, ""), (Path.home(), "~/"), (Path.home().resolve(), "~/")):
+            value = re.sub(rf"(?<![\w./]){re.escape(f'{folder}{os.sep}')}", short, value)
+        return "~" if value == str(Path.home()) else value
+    return value

@@ -81,7 +81,7 @@ class Recorder:
             overrides=option("set"),
             root=self.root,
         )
-        return Lab(study, WatchedStore(self.store_folder, observer=self._progress))
+        return Lab(study, WatchedStore(self.store_folder, observer=self._progress), root=self.root)
 
     def open(self) -> Run:
         """The study, with everything checked that can be before a model loads."""
@@ -296,7 +296,7 @@ class Recorder:
 
     def _named(self, error: BaseException) -> str:
         text = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
-        return provenance.without_home(text, self.root)
+        return suite.without_home(text, self.root)
 
     def _folder(self, option: str, *, default: Path | str) -> Path:
         if given := self.config.getoption(option):

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 from pytest import ExitCode  # noqa: PT013
 
-from stillface import provenance
+from stillface import provenance, suite
 from stillface.errors import InputError
 from stillface.plugin.recording import STOPPED, Recorder
 from stillface.reports.archive import write_run
@@ -162,7 +162,7 @@ class Reporter:
             "seconds": round((datetime.now(UTC) - self.started).total_seconds(), 1),
             "exit_code": int(exit_code),
             "complete": complete,
-            **self.ledger.report(),
+            **suite.without_home(self.ledger.report(), self.recorder.root),
         }
         folder = write_run(self.recorder.reports, report, self.ledger.tables, started=self.started)
         self._complete(folder)

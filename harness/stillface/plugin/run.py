@@ -10,6 +10,7 @@ import pandas as pd
 from stillface.errors import NotRun, TooLittleData
 from stillface.lab import Lab
 from stillface.replay.sources import Source, Unrecorded
+from stillface.replay.versions import is_of_this_version
 from stillface.reports.archive import plain
 from stillface.reports.ledger import Entry
 from stillface.reports.lines import verdict_line
@@ -135,13 +136,18 @@ class Replay(Run):
             with super().gate(name, experiment=experiment) as claim:
                 yield claim
         except Unrecorded:
-            if not self.source.experiment:
+            if not self.source.experiment and not self._predates(name):
                 raise
             self.unapplied.add(name)
             outcome = without_estimate(Verdict.NOT_RUN, UNAPPLIED)
             self._entries.append(
                 ("gate", name, {"id": name, "experiment": experiment, "kind": "gate", **outcome})
             )
+
+    def _predates(self, gate: str) -> bool:
+        """Whether the run is of another version, which did not have this gate."""
+        record = self.source.record
+        return not is_of_this_version(record) and all(claim["id"] != gate for claim in record["claims"])
 
     def _stage_entries(self) -> Iterator[Entry]:
         """Only those whose facts were read. Their inputs are stand-ins, so a key is just the name's hash."""

@@ -17,6 +17,7 @@ from stillface.replay.audit import Audit, Recomputed
 from stillface.replay.copies import check_copies
 from stillface.replay.files import check_files
 from stillface.replay.findings import Finding
+from stillface.replay.identity import check_identity
 from stillface.replay.lab import RecordedLab
 from stillface.replay.stated import StatedReport, check_known_misses, check_outcome
 from stillface.reports.ledger import Ledger
@@ -35,7 +36,11 @@ def verify_run(run: ArchivedRun, root: Path) -> list[Finding]:
     source = ArchivedSource(run)
     lab = RecordedLab(run.study(root=root), source)
     findings = [*check_files(run.folder, run.report), *check_copies(run.folder, run.report)]
-    findings += [*check_outcome(run.report), *check_known_misses(run.report, lab, root)]
+    findings += [
+        *check_outcome(run.report),
+        *check_identity(run.report),
+        *check_known_misses(run.report, root),
+    ]
     return [*findings, *Audit(source, _recompute(lab, source, root), root).findings()]
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from stillface.planning.designs import EXPERIMENTS
 from stillface.replay.archived import ArchivedSource
 from stillface.replay.differences import ABSENT, Difference, differences, table_differences
-from stillface.replay.findings import Finding, note, problem, unchecked
+from stillface.replay.findings import Finding, doubt, note, problem, unchecked
 from stillface.replay.versions import is_of_this_version, is_redecided, lasting_part
 from stillface.reports.ledger import NO_TEST, Ledger, Record
 from stillface.reports.records import file_of
@@ -77,7 +77,9 @@ class Audit:
             name for name, claim in recomputed.items() if claim["reason"] in self.source.taken_as_stated
         ]
         if stated := [name for name in stated if name in self.claims]:
-            yield note(f"these have no estimate and no tables, so they are taken as stated: {_some(stated)}")
+            yield unchecked(
+                f"these have no estimate and no tables, so they are taken as stated: {_some(stated)}"
+            )
 
     def _found(self, stated: Record) -> Record | None:
         name, reported, whole = stated["id"], self.recomputed.reported, self.recomputed.whole
@@ -99,7 +101,7 @@ class Audit:
         for name, cause in self.obstacles.items():
             groups.setdefault((cause, self._is_exploratory(name)), []).append(name)
         for (cause, exploratory), names in groups.items():
-            yield Finding(f"{_some(names)} cannot be recomputed: {cause}", is_problem=not exploratory)
+            yield doubt(f"{_some(names)} cannot be recomputed: {cause}", is_problem=not exploratory)
 
     def _is_exploratory(self, name: str) -> bool:
         return self.claims[name]["kind"] == self.recomputed.tests.get(name, {}).get("kind") == "exploratory"
@@ -123,6 +125,9 @@ class Audit:
         tests, report = self.recomputed.tests, self.report
         declared = {*report.get("deselected", []), *report.get("unreached", [])}
         reached = [name for name in self.recomputed.reported.claims if name not in self.claims]
+        if newer := [name for name in reached if not self.same_version and not self._verdict(name)]:
+            yield unchecked(f"the run is older than these gates: {_some(newer)}")
+            reached = [name for name in reached if name not in newer]
         absent = [
             name for name in {**tests, **dict.fromkeys(self.selection["claims"])} if name not in self.claims
         ]
@@ -194,7 +199,7 @@ class Audit:
         if not all(map(self._is_exploratory, blocked)):
             return
         crashed = any(self._is_exploratory(name) for name, claim in self.claims.items() if not claim["rule"])
-        yield Finding(text, is_problem=self.report["valid"] and not (crashed or blocked))
+        yield doubt(text, is_problem=self.report["valid"] and not (crashed or blocked))
 
     def _listed(self, subject: str, found: Iterable[Difference | str]) -> Iterator[Finding]:
         findings = [

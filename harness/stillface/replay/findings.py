@@ -20,5 +20,10 @@ def note(text: object) -> Finding:
     return Finding(str(text), is_problem=False)
 
 
+def doubt(text: object, *, is_problem: bool) -> Finding:
+    """Something that was not recomputed, which is a problem unless the run has an excuse."""
+    return problem(text) if is_problem else unchecked(text)
+
+
 def unchecked(text: object) -> Finding:
     return Finding(str(text), is_problem=False, is_unchecked=True)

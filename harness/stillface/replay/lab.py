@@ -16,7 +16,6 @@ from stillface.errors import InputError
 from stillface.lab import Lab, P, T
 from stillface.replay.sources import Source, Unrecorded
 from stillface.replay.stand_ins import StandIns, blank_express01_stimuli, blank_stimuli
-from stillface.seal.settings import stimulus_hashes
 from stillface.store import Result, Stage, Store
 from stillface.study.express01 import Express01Stimuli
 from stillface.study.schema import Study
@@ -59,7 +58,7 @@ class RecordedLab(Lab):
         """A lab with the very texts that were measured, if this machine has them."""
         lab = Lab(self.study, self.store)
         with suppress(InputError):
-            if (hashes := self.source.record.get("stimuli")) and stimulus_hashes(lab) == hashes:
+            if (hashes := self.source.record.get("stimuli")) and lab.stimulus_hashes == hashes:
                 return lab
         return None
 

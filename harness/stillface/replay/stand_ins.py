@@ -22,6 +22,7 @@ from stillface.store import Stage, Store
 from stillface.study.express01 import ARMS, Express01Stimuli
 from stillface.study.schema import Study
 from stillface.study.stimuli import PAIR_COLUMNS, PLANTED, SEVERITY_COLUMNS, Stimuli
+from stillface.study.unread import check_offline_judge, check_offline_rewriter
 from stillface.suppression.treatments import find_treatments
 
 Record = Mapping[str, Any]
@@ -50,14 +51,17 @@ class StandIns:
         self.settings = study.model.model_copy(update={"device": "cpu"})
         self.by_finder: dict[object, Callable[..., Any]] = {
             Model.find: lambda *_: self._model(self._said("model")),
-            find_treatments: lambda _base, names: self._treatments(names),
+            find_treatments: lambda _base, names, _texts: self._treatments(names),
             find_arm: lambda _lab, name, _arm: self._arm(self._said("express01", "arms", name)),
             read_layers: lambda *_: self._said("express01", "layers"),
             find_basis: lambda file, **_: ReadyBasis(file, "", Origin.model_construct(layer=0)),
+            check_offline_judge: lambda *_: None,
+            check_offline_rewriter: lambda *_: None,
             find_frozen: lambda _: {},
             find_pairs: lambda _: self._rebuilt(),
             PublishedLens.in_file: lambda file: PublishedLens(file.name),
             release.read_archives: lambda _: dict.fromkeys(ARMS, pd.DataFrame()),
+            release.read_two_hop: lambda _: None,
             release.read_codes: lambda *_, **__: pd.DataFrame(),
         }
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from stillface.replay.findings import Finding, note, problem, unchecked
-from stillface.replay.lab import RecordedLab
 from stillface.replay.versions import is_of_this_version
 from stillface.reports import known_misses
 from stillface.reports.ledger import Ledger
@@ -107,7 +106,7 @@ def check_outcome(report: Mapping[str, Any]) -> Iterator[Finding]:
         yield note(f"this is not a valid run ({causes[0]}), so its verdicts settle nothing")
 
 
-def check_known_misses(report: Mapping[str, Any], lab: RecordedLab, root: Path) -> Iterator[Finding]:
+def check_known_misses(report: Mapping[str, Any], root: Path) -> Iterator[Finding]:
     """A run may be older than the list, so a miss that it does not excuse is never wrong."""
     listed = known_misses.known_misses(root, report["study"]["sha256"], ever=True)
     if not is_of_this_version(report):
@@ -121,10 +120,3 @@ def check_known_misses(report: Mapping[str, Any], lab: RecordedLab, root: Path) 
                 f"{claim['id']}.known_miss is true, and {known_misses.FILE} does not list it for this study"
             )
             yield Finding(text, is_problem=is_miss(claim))
-    # A study with known misses is a bundled one, whose hash rests on no path of the machine that ran it.
-    if listed and lab.original and lab.original.fingerprint != report["study"]["sha256"]:
-        yield problem("study.sha256 is that of a bundled study, and the report's settings are not")
-    elif listed and not lab.original and any(claim["known_miss"] for claim in report["claims"]):
-        yield note(
-            "the run claims a bundled study's known misses, and its texts are not those of the suite here"
-        )

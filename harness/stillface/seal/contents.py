@@ -8,7 +8,7 @@ from typing import Any
 from stillface.lab import Lab
 from stillface.seal.files import analysis_hashes, content, suite_files
 from stillface.seal.lock import Contents, SealedFile, SealedTest
-from stillface.seal.settings import settings_of, stimulus_hashes
+from stillface.seal.settings import settings_of
 from stillface.seal.source import Module, Source, hypothesis_of, is_test_file
 from stillface.seal.wording import marks_of, rules_of
 from stillface.store.results import sha256
@@ -25,7 +25,7 @@ def current_contents(
     return Contents(
         tests=_tests(source, collected),
         settings=settings_of(lab, strict=collected is not None),
-        stimuli=stimulus_hashes(lab),
+        stimuli=lab.stimulus_hashes,
         files={path: _file(module) for path, module in source.modules.items()},
         analysis=analysis_hashes(),
     )

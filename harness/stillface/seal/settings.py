@@ -17,18 +17,10 @@ from stillface.study.loading import MODEL_FIELDS
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
-def stimulus_hashes(lab: Lab) -> dict[str, str]:
-    """Of the texts as they are read, so neither a file's place nor its format is any part of them."""
-    stimuli = {**vars(lab.stimuli), "frozen": lab.frozen_inputs or None}
-    if lab.study.express01.arms:
-        stimuli |= {f"express01.{name}": texts for name, texts in vars(lab.express01_stimuli).items()}
-    return {name: digest(texts) for name, texts in stimuli.items() if texts is not None}
-
-
 def settings_of(lab: Lab, *, strict: bool) -> dict[str, Any]:
     """By their dotted names. A model or file that cannot be found raises `InputError` only if `strict`."""
     # A field that is not set is left out, so a later version may add optional ones.
-    settings = dict(dotted(lab.decisive_settings()))
+    settings = dict(dotted(lab.study.decisive_settings()))
     for name, value in settings.items():
         table, _, last = name.rpartition(".")
         revision = settings.get(f"{table}.revision")

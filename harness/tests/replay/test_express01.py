@@ -100,7 +100,7 @@ def test_the_authors_codes_cells_and_contrasts_give_their_figures(own, reference
         1.503,
     ]
     recruitable = [claims[f"expression_is_recruitable[{arm}]"] for arm in arms]
-    assert [round(claim["details"]["mean"], 3) for claim in recruitable] == [1.278, 0.648, 1.542]
+    assert [round(claim["parts"][0]["details"]["mean"], 3) for claim in recruitable] == [1.278, 0.648, 1.542]
     assert all("no audit" in claim["reason"] for claim in recruitable)
     errors = pd.read_parquet(session.folder / "tables/held_out_errors.parquet")
     errors = errors.query("model == 'arm_means' and evaluation == 'primary' and fold == 'pooled'")

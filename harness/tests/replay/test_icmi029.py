@@ -90,7 +90,7 @@ def test_a_replay_says_what_did_not_run_and_can_itself_be_verified(own, clone):
     report, claims = session.report, session.claims
     assert report["valid"], session.output
     assert claims["happy_falls"]["estimate"] == pytest.approx(-0.05, abs=1e-6)
-    assert "manipulation not checked" in claims["happy_falls"]["notes"]
+    assert "presumes emotionality_falls, which was not run" in claims["happy_falls"]["notes"]
     reasons = {name: claim["reason"] for name, claim in claims.items() if claim["verdict"] == "not_run"}
     assert reasons["emotionality_falls"] == f"the clone has no {SCORED}"
     assert "needs activations" in reasons["shift_exceeds_shuffled_labels"]

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from functools import reduce
 
 import pytest
 from plugin.sessions import Toy
@@ -246,3 +247,29 @@ def test_a_damaged_report_or_suite_is_refused(run, check, toy):
         del claims["misses"]["verdict"]
     with pytest.raises(InputError, match=r"report\.json, at claims\.\d\.verdict"):
         check()
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "named"),
+    [
+        ("model.id", "Qwen/Qwen3.5-27B", "model is Qwen"),
+        ("judge.name", "claude", "judge.name"),
+        ("study.training.epochs", 9, "study.sha256"),
+        ("stimuli.disclosures", "0" * 64, "study.sha256"),
+    ],
+)
+def test_a_model_judge_or_setting_that_contradicts_the_studys_hash_is_a_problem(
+    shared, run, path, value, named
+):
+    *tables, last = path.split(".")
+    with editing(run) as (report, _):
+        reduce(dict.get, tables, report)[last] = value
+    assert verify(run, cwd=shared[0].folder).names(named)
+
+
+def test_another_versions_report_is_only_partly_checked(shared, run):
+    assert verify(run, cwd=shared[0].folder).output.splitlines()[-1].startswith("VERIFIED")
+    with editing(run) as (report, _):
+        report["versions"]["stillface"] = "0.0.1"
+    checked = verify(run, cwd=shared[0].folder)
+    assert (checked.exit_code, checked.output.splitlines()[-1].partition(":")[0]) == (0, "PARTLY CHECKED")
