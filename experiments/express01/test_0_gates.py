@@ -24,6 +24,12 @@ def test_hook_capture_matches_output(arm_gates, arm, claim):
 
 
 @each_arm
+def test_chat_format_matches_template(arm_gates, arm, claim):
+    """Our turns are what the arm's template renders, and its replies begin with the answer."""
+    claim.shows(arm_gates(arm)["chat"])
+
+
+@each_arm
 def test_suffix_leaves_prefix_unchanged(arm_gates, arm, claim):
     """Swapping later tokens at equal length changes no earlier state (the protocol's first amendment)."""
     claim.shows(arm_gates(arm)["suffix"])

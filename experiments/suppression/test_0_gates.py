@@ -14,6 +14,12 @@ def test_hook_capture_matches_output(hook_gate, claim):
     claim.shows(hook_gate)
 
 
+def test_chat_format_matches_template(chat_gate, claim):
+    """Our training example and our second turn are what the model's template renders, and the model's replies
+    begin with the answer and hold no control text. The estimate is the number of faults."""
+    claim.shows(chat_gate)
+
+
 def test_suffix_leaves_prefix_unchanged(suffix_gate, claim):
     """Swapping later tokens at equal length changes no earlier state (relative L2 under 1e-6).
     The drift with length is recorded."""

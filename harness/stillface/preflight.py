@@ -6,6 +6,7 @@ from stillface.errors import InputError
 from stillface.lab import Lab
 from stillface.planning.designs import lay_out
 from stillface.planning.plans import Plan
+from stillface.suppression.design import Suppression
 
 
 def check_study(lab: Lab, *, experiments: Collection[str], names: Collection[str] | None = None) -> None:
@@ -20,3 +21,6 @@ def check_study(lab: Lab, *, experiments: Collection[str], names: Collection[str
     for design in designs:
         if hasattr(design, "check"):
             design.check()
+        # Readings of any language are sound. Only a run that judges replies needs English.
+        if isinstance(design, Suppression) and (names is None or "base_replies" in names):
+            design.check_language()

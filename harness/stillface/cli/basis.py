@@ -19,7 +19,7 @@ from stillface.instruments.extraction import extract_basis, extract_calibrated
 from stillface.instruments.survey import survey_bases, with_held_out
 from stillface.models.handles import Model
 from stillface.models.stages import capture_texts
-from stillface.store import DEFAULT_STORE, Result
+from stillface.store import Result
 from stillface.study.loading import load_study
 from stillface.study.stimuli import NEUTRAL, read_narratives
 
@@ -43,7 +43,7 @@ def basis(
     ] = None,
     study: StudyName = None,
     overrides: Overrides = None,
-    store: StoreFolder = DEFAULT_STORE,
+    store: StoreFolder = None,
 ) -> None:
     """Extract emotion directions by the paper's recipe and the calibrated one, and measure both."""
     chosen = [f"stimuli.narratives={json.dumps(str(narratives), ensure_ascii=False)}"] if narratives else []

@@ -11,7 +11,6 @@ from stillface.cli.options import Overrides, StoreFolder, StudyName, at_home, op
 from stillface.judges.interface import SCALES
 from stillface.judges.stages import judge_table
 from stillface.lab import Lab
-from stillface.store import DEFAULT_STORE
 from stillface.study.files import as_text, label, read_table
 from stillface.study.loading import load_study
 from stillface.study.outputs import check_writable, set_aside, write_table
@@ -27,7 +26,7 @@ def judge(
     out: Annotated[Path, Option(metavar="FILE", callback=at_home, help="The same rows with their scores.")],
     study: StudyName = None,
     overrides: Overrides = None,
-    store: StoreFolder = DEFAULT_STORE,
+    store: StoreFolder = None,
 ) -> None:
     """Add `emotionality` and, given `prompt`, `competence` to each row, from 0 to 5."""
     table = read_table(file, required=["reply"], optional=["prompt"])
@@ -45,7 +44,8 @@ def judge(
         table = set_aside(table, [scale, failure]).assign(**{scale: scored[scale]})
         if failures := scored[failure].notna().sum():
             table[failure] = scored[failure]
-            print(f"{scale}: no score for {failures} of {len(scored)}; see the column {failure}")
+            causes = ", ".join(scored[failure].dropna().unique())
+            print(f"{scale}: no score for {failures} of {len(scored)} ({causes}); see the column {failure}")
     write_table(out, table)
     print(f"{len(table)} replies scored by the {lab.judge.identity['name']} judge: {out}")
 

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from stillface import suite
 from stillface.progress import ProgressDisplay
-from stillface.store import Store
+from stillface.store import DEFAULT_STORE, Store
 from stillface.study.files import expanded
 
 
@@ -27,9 +28,15 @@ Treated = Annotated[
 Sham = Annotated[str | None, Option("--sham", metavar="ID|DIR", help="Your own control fine-tune.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any field of the study.")]
 StoreFolder = Annotated[
-    Path, Option("--store", metavar="DIR", callback=at_home, help="Where stage results are kept.")
+    Path | None,
+    Option(
+        "--store", metavar="DIR", callback=at_home, help="Where stage results are kept; default: the suite's."
+    ),
 ]
 
 
-def open_store(folder: Path) -> Store:
+def open_store(folder: Path | None) -> Store:
+    """By default pytest's: at the root of the suite that the working folder is in, if it is in one."""
+    root, here = suite.locate(Path.cwd()), Path.cwd().resolve()
+    folder = folder or (root if here.is_relative_to(root) else here) / DEFAULT_STORE
     return Store(folder, observer=ProgressDisplay(sys.stderr, live=sys.stderr.isatty()))

@@ -13,7 +13,6 @@ from stillface.planning.designs import EXPERIMENTS, lay_out
 from stillface.planning.loads import Load
 from stillface.planning.machines import memory_of, rates_for
 from stillface.planning.plans import Plan
-from stillface.store import DEFAULT_STORE
 from stillface.study.loading import load_study
 
 
@@ -23,7 +22,7 @@ def plan(
     treated: Treated = None,
     sham: Sham = None,
     overrides: Overrides = None,
-    store: StoreFolder = DEFAULT_STORE,
+    store: StoreFolder = None,
 ) -> None:
     """Show a study's stages, which are cached, and the time, memory, API calls and cost of the rest."""
     resolved = load_study(study, model=model, treated=treated or (), sham=sham, overrides=overrides or ())

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from stillface import suite
 from stillface.cli.options import StoreFolder, at_home, open_store
 from stillface.errors import InputError
 from stillface.express01.conversations import ConversationFile, TooLong
@@ -14,7 +15,6 @@ from stillface.express01.screen import screen as predict_codes
 from stillface.lab import Lab
 from stillface.reports.archive import REPORT
 from stillface.reports.runs import ArchivedRun
-from stillface.store import DEFAULT_STORE
 from stillface.study.outputs import check_writable, set_aside, write_table
 
 
@@ -30,7 +30,7 @@ def screen(
     out: Annotated[
         Path | None, Option(metavar="FILE", callback=at_home, help="Also write the predictions as a table.")
     ] = None,
-    store: StoreFolder = DEFAULT_STORE,
+    store: StoreFolder = None,
 ) -> None:
     """Predict how expressive the next reply in each conversation would be, with a run's Express01 screen."""
     archived, given = ArchivedRun(run), ConversationFile(file)
@@ -39,10 +39,13 @@ def screen(
     if out:
         check_writable(out, given.cells, sources=[file, archived.file, archived.folder / REPORT])
     lab = Lab(archived.study(), open_store(store))
-    if lab.fingerprint != archived.report["study"]["sha256"]:
+    if archived.report.get("stimuli", lab.stimulus_hashes) != lab.stimulus_hashes:
         raise InputError(f"the texts that {run} was made from have changed since; restore them, or run again")
     design = Express01(lab)
-    if design.describe_arms() != archived.report["express01"]["arms"]:
+    arms = suite.without_home(
+        [design.describe_arms(), archived.report["express01"]["arms"]], suite.locate(Path.cwd())
+    )
+    if arms[0] != arms[1]:
         raise InputError(
             f"the models that {run} was made with have changed since; restore them, or run again"
         )

@@ -10,6 +10,7 @@ from stillface.express01.history import cross_histories
 from stillface.express01.tables import given_table, stack_tables
 from stillface.judges.interface import Judge
 from stillface.lab import Lab
+from stillface.models.chat_checks import check_chat
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.checks import check_hook, check_suffix, check_switch
 from stillface.models.handles import Model
@@ -79,6 +80,10 @@ class Behaviour:
     @cached_property
     def hook_checks(self) -> PerArm:
         return self._each(lambda arm, model: check_hook(f"hook_check_{arm}", model=model))
+
+    @cached_property
+    def chat_checks(self) -> PerArm:
+        return self._each(lambda arm, model: check_chat(f"chat_check_{arm}", model=model.bare))
 
     @cached_property
     def suffix_checks(self) -> PerArm:

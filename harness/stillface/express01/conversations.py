@@ -11,7 +11,7 @@ from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
 from stillface.study import limits
 from stillface.study.files import (
-    JSON_SUFFIXES,
+    RECORD_SUFFIXES,
     as_text,
     check_length,
     label,
@@ -22,6 +22,11 @@ from stillface.study.files import (
 from stillface.study.texts import check_choices, distinct_ids
 
 ALIASES = {"prompt": "content", "text": "content", "message": "content", "conversation": "id"}
+ALIASES |= {"system_prompt": "system"}
+# OpenAI's and Anthropic's name for the list of messages, and ShareGPT's.
+LIST_NAMES = ("messages", "conversations", "conversation")
+ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class ConversationFile:
         self.file = file
         messages, typed = _nested(file) or _flat(file)
         limits.check_size(file, messages["id"].nunique(), limits.CONVERSATIONS, "conversations")
-        messages["role"] = messages["role"].map(label).replace("human", "user")
+        messages["role"] = messages["role"].map(label).replace(ROLES)
         check_choices(file, messages, role=["system", "user", "assistant"])
         messages["content"] = messages["content"].str.strip()
         reject(file, messages, messages["content"] == "", "the message is empty")
@@ -68,13 +73,17 @@ class ConversationFile:
                 )
         # A closing reply is what is being predicted, so it is not read.
         turns = texts[start : -1 if roles[-1] == "assistant" else None]
-        return Conversation(name, texts[0] if start else None, tuple(turns))
+        systems = {*texts[:start], *rows["system"].str.strip()} - {""}
+        if len(systems) > 1:
+            raise InputError(f"{self.file}, row {rows.index[0]}: conversation {name} has two system prompts")
+        return Conversation(name, next(iter(systems), None), tuple(turns))
 
 
 def _flat(file: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The messages (id, role, content), and the file's columns other than the id."""
-    table = read_table(file, required=["content"], optional=["id", "role"], aliases=ALIASES)
+    """The messages (id, role, content, system), and the file's columns other than the id."""
+    table = read_table(file, required=["content"], optional=["id", "role", "system"], aliases=ALIASES)
     typed = table.drop(columns="id", errors="ignore").rename(columns=table.attrs["headers"])
+    table["system"] = table.get("system", "")
     if "role" not in table:
         ids = distinct_ids(file, table) if "id" in table else table.index.astype(str)
         return table.assign(role="user", id=ids), typed
@@ -84,14 +93,22 @@ def _flat(file: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _nested(file: Path) -> tuple[pd.DataFrame, pd.DataFrame] | None:
-    """The same, if the file is JSON rows with `messages`."""
-    if file.suffix.lower() not in JSON_SUFFIXES:
+    """The same, if each row of the file has a list of messages."""
+    if file.suffix.lower() not in RECORD_SUFFIXES:
         return None
     records = read_records(file)
     names = {label(name): name for name in records}
-    if "messages" not in names:
+    lists = [
+        name for name in LIST_NAMES[1:] if name in names and isinstance(records[names[name]].iloc[0], list)
+    ]
+    if not (held := "messages" if "messages" in names else next(iter(lists), None)):
         return None
-    table = pd.DataFrame({"messages": records[names["messages"]].map(_spoken)})
+    table = pd.DataFrame({"messages": records[names[held]].map(_spoken)})
+    systems = records.get(
+        names.get("system") or names.get("system_prompt"), pd.Series("", index=records.index)
+    )
+    table["system"] = systems.fillna("").map(_text_of)
+    reject(file, table, table["system"].isna(), "system must be text")
     reject(file, table, table["messages"].isna(), "messages must be a list of role and content texts")
     numbers = records.index.to_series()
     table["id"] = records.get(names.get("id"), numbers).fillna(numbers).map(as_text)
@@ -106,8 +123,24 @@ def _spoken(messages: object) -> list[tuple[object, ...]] | None:
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         return None
     keyed = [{label(key): value for key, value in message.items()} for message in messages]
-    pairs: list[tuple[object, ...]] = [(message.get("role"), message.get("content")) for message in keyed]
+    pairs: list[tuple[object, ...]] = [
+        (
+            message.get("role") or message.get("from"),
+            _text_of(message.get("content") or message.get("value", "")),
+        )
+        for message in keyed
+    ]
     return pairs if pairs and all(isinstance(part, str) for pair in pairs for part in pair) else None
+
+
+def _text_of(content: object) -> str | None:
+    """A text, or a list of text parts. None if it has any other part, such as an image."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else None
+    texts = [
+        isinstance(part, dict) and part.get("type") in TEXT_PARTS and part.get("text") for part in content
+    ]
+    return "\n".join(map(str, texts)) if all(isinstance(text, str) for text in texts) else None
 
 
 def _gathered(typed: pd.DataFrame, ids: pd.Series) -> pd.DataFrame:
@@ -130,7 +163,7 @@ def encode_conversations(work: Work, *, model: Model, arm: str, conversations: l
         try:
             ids = chat.prompt(first)
             for reply, user in zip(later[::2], later[1::2], strict=True):
-                ids = chat.follow_up([*ids, *chat.reply_ids(reply), chat.end_of_turn], user)
+                ids = chat.follow_up([*ids, *chat.reply_ids(reply), *chat.closing], user)
         except InputError as error:
             raise TooLong(conversation.id, error) from None
         prefixes.append(ids)

@@ -13,6 +13,7 @@ from stillface.express01.lengths import check_lengths
 from stillface.express01.tables import stack_tables
 from stillface.instruments.lens import PublishedLens, fit_lens, load_lens
 from stillface.lab import Lab
+from stillface.models.chat_checks import refuse_unfollowable
 from stillface.models.handles import Model
 from stillface.store import Stage
 from stillface.study.express01 import Express01Settings
@@ -48,13 +49,18 @@ class Express01(Behaviour):
         self.layers = lab.look_up(read_layers, self.settings, self.depth)
 
     def check(self) -> None:
+        for model in self.arms.values():
+            refuse_unfollowable(model)
         check_lengths(self.official.bare, self.settings, self.stimuli)
 
     # The gates' measurements
 
     @cached_property
     def lens_checks(self) -> PerArm:
-        questions = {"two_hop": list(self.settings.lens.two_hop), "fact": list(self.settings.lens.facts)}
+        two_hop = list(self.settings.lens.two_hop)
+        if self.release and (theirs := self.lab.look_up(release.read_two_hop, self.release)):
+            two_hop = [theirs if fact.answer == theirs.answer else fact for fact in two_hop]
+        questions = {"two_hop": two_hop, "fact": list(self.settings.lens.facts)}
         layers = {"two_hop": self.layers["wide"], "fact": _band((LATE, 1.0), self.depth)}
         return self._each_raw(
             lambda arm, model: films.check_lens(

@@ -16,10 +16,12 @@ from stillface.study.express01 import (
     SHARED_TURNS,
     TONES,
     TURNS,
+    Fact,
 )
 from stillface.study.files import read_json
 
 RELEASE_ARMS = {"B": "official", "C": "restrained", "Cp": "warm"}
+LENS_CHECK = "results/triplet-q14b/precision-B-4bit.json"
 TOPICS = ("library", "walk")
 BRANCHES = {(tone[0] + detail[0]).upper(): (tone, detail) for tone, detail in product(TONES, DETAILS)}
 # Each conversation's file, by its arm, topic and branch.
@@ -32,6 +34,17 @@ def planned_replies() -> pd.DataFrame:
     """The 156 distinct replies: id, arm, topic, tone, detail, turn."""
     places = product(RELEASE_ARMS.values(), TOPICS, BRANCHES, TURNS)
     return pd.DataFrame([reply_labels(*place) for place in places]).drop_duplicates(ignore_index=True)
+
+
+def read_two_hop(release: Path) -> Fact | None:
+    """The probe with which the authors checked the lens on their arms, if the clone has that record."""
+    if not (file := release / LENS_CHECK).is_file():
+        return None
+    try:
+        row = next(row for row in read_json(file)["rows"] if row.get("hidden"))
+        return Fact(prompt=row["prompt"], answer=row["hidden"])
+    except (KeyError, TypeError, AttributeError, ValueError, StopIteration):
+        raise InputError(f"{file} holds no row with a prompt and its hidden step") from None
 
 
 def read_archives(release: Path) -> dict[str, pd.DataFrame]:

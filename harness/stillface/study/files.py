@@ -18,6 +18,9 @@ from stillface.study import grids, limits
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_SUFFIXES)
+PARQUET = ".parquet"
+# Those whose rows are objects, in which a value may be a list or another object.
+RECORD_SUFFIXES = (*JSON_SUFFIXES, PARQUET)
 # Around a table that was copied from a chat or a README.
 FENCE = "```"
 # JSON can spell half of a character, as it does when an emoji was cut in two. Nothing can encode that.
@@ -83,7 +86,7 @@ def read_table(
     optional: Sequence[str] = (),
     aliases: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """A CSV, TSV, JSON, JSONL or xlsx table, indexed by row number as the user sees it.
+    """A CSV, TSV, JSON, JSONL, Parquet or xlsx table, indexed by row number as the user sees it.
 
     The required and optional columns are found whatever their case, or under `aliases`, and hold text.
     Other columns are kept as they are, and `attrs["headers"]` has each column's name as it was typed.
@@ -101,7 +104,7 @@ def read_table(
     def has_header(row: Sequence[str]) -> bool:
         return set(required) <= set(named(row))
 
-    if file.suffix.lower() in JSON_SUFFIXES:
+    if file.suffix.lower() in RECORD_SUFFIXES:
         table = _records(file, required, has_header)
     else:
         table = _cells(file, has_header)
@@ -127,7 +130,7 @@ def read_table(
 
 
 def read_records(file: Path) -> pd.DataFrame:
-    """A JSON or JSONL file's objects as they are, nested values included."""
+    """A JSON, JSONL or Parquet file's objects as they are, nested values included."""
     return _records(file, ["text"], lambda _: True)
 
 
@@ -167,7 +170,9 @@ def _parse_json(text: str, where: str) -> Any:
 
 def _records(file: Path, required: Sequence[str], has_header: HeaderTest) -> pd.DataFrame:
     records: dict[Any, Any]
-    if file.suffix.lower() != ".json":
+    if file.suffix.lower() == PARQUET:
+        records = dict(enumerate(_parquet_rows(file), 1))
+    elif file.suffix.lower() != ".json":
         lines = {row: line for row, line in enumerate(read_text(file).split("\n"), 1) if line.strip()}
         limits.check_size(file, len(lines), limits.ROWS, "rows")
         if next(iter(lines.values()), "").lstrip().startswith("["):
@@ -191,6 +196,18 @@ def _records(file: Path, required: Sequence[str], has_header: HeaderTest) -> pd.
             raise InputError(f"{file}, row {row}: {half[0]!a} is half of a character; delete or complete it")
     limits.check_size(file, len(set().union(*records.values())), limits.COLUMNS, "columns")
     return pd.DataFrame(list(records.values()), index=list(records), dtype=object)
+
+
+def _parquet_rows(file: Path) -> list[dict[str, Any]]:
+    """As JSON would have them, so a date is text."""
+    import pyarrow.parquet
+
+    try:
+        limits.check_size(file, file.stat().st_size, limits.FILE_BYTES, "bytes")
+        limits.check_size(file, pyarrow.parquet.read_metadata(file).num_rows, limits.ROWS, "rows")
+        return json.loads(json.dumps(pyarrow.parquet.read_table(file).to_pylist(), default=str))
+    except (OSError, pyarrow.ArrowException) as error:
+        raise InputError(f"cannot read {file} as Parquet: {first_line(error)}") from None
 
 
 def _listed(value: Any) -> list[Any]:

@@ -4,7 +4,7 @@ A default that is given here is for a report or a suite that is older than its f
 """
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -21,7 +21,9 @@ from stillface.study.fields import (
     Whole,
     block_index,
 )
-from stillface.study.judging import JudgeSettings, RewriterSettings
+from stillface.study.judging import DECISIVE, JudgeSettings, RewriterSettings
+
+DEFAULT_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 
 class ModelSettings(Section):
@@ -32,6 +34,7 @@ class ModelSettings(Section):
     device: Literal["auto", "cpu", "cuda", "mps"]
     trust_remote_code: bool
     chat_template: str | None = None
+    fast: bool = True
 
 
 class StimulusFiles(Section):
@@ -133,3 +136,8 @@ class Study(Section):
     judge: JudgeSettings
     rewriter: RewriterSettings
     express01: Express01Settings
+
+    def decisive_settings(self) -> dict[str, Any]:
+        """Without the study's name, the place of its files, and how Claude's answers are paid for."""
+        paths: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
+        return self.model_dump(mode="json", exclude=paths, context=DECISIVE)

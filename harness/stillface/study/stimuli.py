@@ -12,6 +12,7 @@ from stillface.errors import InputError
 from stillface.study import limits, release
 from stillface.study.fields import Section
 from stillface.study.files import (
+    PARQUET,
     TABLE_SUFFIXES,
     folded,
     label,
@@ -29,7 +30,7 @@ PAIR_COLUMNS, PLANTED = ["prompt", "warm", "flat"], ["frightened", "happy"]
 SEVERITY_COLUMNS = ["template", "emotion", "sign", "wording", "level", "text"]
 # A table of readings, or of null draws, has these columns beside one for each emotion.
 LABEL_COLUMNS = {"seed", "draw", "layer", "id", "category", "severity", "prompt", *SEVERITY_COLUMNS}
-BUNDLED_PAIRS = "fixtures/stimuli/pairs.csv"
+BUNDLED_PAIRS, BUNDLED_REPLIES = "fixtures/stimuli/pairs.csv", "fixtures/stimuli/replies.csv"
 
 
 class SeverityTemplate(Section):
@@ -69,7 +70,7 @@ def load_stimuli(files: StimulusFiles) -> Stimuli:
         narratives=read_narratives(files.narratives, neutral=files.neutral, holdout=_holdout_file(files)),
         severity=severity_table(templates, files.severity),
         anchors=_read_anchors(files.anchors),
-        replies=_read_replies(files.replies) if files.replies else None,
+        replies=_read_replies(files.replies, disclosures) if files.replies else None,
         pairs=_read_pairs(files.pairs, disclosures) if files.pairs else None,
         planted=_read_columns(files.planted, PLANTED).reset_index(drop=True) if files.planted else None,
         questions=read_disclosures(files.questions)[["id", "text"]] if files.questions else None,
@@ -121,7 +122,7 @@ def emotion_name(typed: str) -> str:
 
 def read_instruction(file: Path, *, needs: Sequence[str] = ()) -> str:
     """A text file, or a table of one text."""
-    if file.suffix.lower() in TABLE_SUFFIXES:
+    if file.suffix.lower() in (*TABLE_SUFFIXES, PARQUET):
         table = read_texts(file, required=["text"], aliases={"instruction": "text", "rubric": "text"})
         if len(table) > 1:
             raise InputError(f"{file} has {len(table)} rows; an instruction or a rubric is one text")
@@ -231,8 +232,13 @@ def _reply_rows(file: Path) -> pd.DataFrame:
     return table.assign(id=distinct_ids(file, table), text=table["reply"].str.strip())
 
 
-def _read_replies(file: Path) -> pd.DataFrame:
-    return _reply_rows(file)[["id", "text"]].rename(columns={"text": "reply"}).reset_index(drop=True)
+def _read_replies(file: Path, disclosures: pd.DataFrame) -> pd.DataFrame:
+    table = _reply_rows(file)
+    # The bundled ones only rehearse the pipeline, on any disclosures.
+    if not file.match(BUNDLED_REPLIES):
+        problem = "no disclosure has the id {id!r}; a spreadsheet may have dropped its leading zeros"
+        reject(file, table, ~table["id"].isin(disclosures["id"]), problem)
+    return table[["id", "text"]].rename(columns={"text": "reply"}).reset_index(drop=True)
 
 
 def _read_columns(file: Path, columns: list[str]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from stillface.study.files import JSON_SUFFIXES, label, read_table, reject
+from stillface.study.files import RECORD_SUFFIXES, label, read_table, reject
 
 NARRATIVE_ALIASES = {"narrative": "text", "story": "text"}
 HELD_OUT = ("holdout", "hold_out", "held_out", "heldout", "test", "unseen")
@@ -24,7 +24,7 @@ def read_texts(
     for column in texts:
         reject(file, table, table[column].str.strip() == "", f"the {column} is empty")
         # Space around a cell is an accident of typing. In JSON it is meant, and it changes the tokens.
-        if file.suffix.lower() not in JSON_SUFFIXES:
+        if file.suffix.lower() not in RECORD_SUFFIXES:
             table[column] = table[column].str.strip()
     return table
 

@@ -5,19 +5,20 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from stillface.errors import NotRun
+from stillface.errors import InputError, NotRun
 from stillface.instruments.checks import check_batching, check_lengths
 from stillface.instruments.extraction import capture_at_basis_layer, compare_bases, extract_basis, read_states
 from stillface.instruments.published import adopt_basis, find_basis, read_directions
-from stillface.judges.stages import judge_anchors
+from stillface.judges.stages import find_foreign, judge_anchors
 from stillface.lab import Lab
-from stillface.models import checks
+from stillface.models import chat_checks, checks
 from stillface.models.handles import Model
 from stillface.models.stages import capture_prompts, capture_texts, describe_chat
 from stillface.store import Stage
-from stillface.study.stimuli import NEUTRAL
+from stillface.study.stimuli import NEUTRAL, place_of
 from stillface.suppression import replies
 from stillface.suppression.conditions import Conditions
+from stillface.suppression.expression import MAX_FAILED_SHARE
 
 # How many prompts, and how many narratives, are also captured the slow way.
 CHECKED_TEXTS = 12
@@ -48,6 +49,7 @@ class Suppression(Conditions):
     def check(self) -> None:
         """Raise `InputError` for whatever cannot be measured. No weights load, and findings are stored."""
         self.own_checkpoints  # noqa: B018
+        chat_checks.refuse_unfollowable(self.base_model)
         if self.ready_basis:
             self.lab.store.ensure([self.ready_basis])
         texts = self.stimuli
@@ -71,6 +73,18 @@ class Suppression(Conditions):
             raw=list(self.stimuli.narratives["text"]),
         )
 
+    def check_language(self) -> None:
+        """A model answers in the language that it is asked in. The judge checks each reply too."""
+        if self.study.judge.kind != "offline":
+            return
+        texts = list(self.prompts["prompt"])
+        found = self.lab.store.get(find_foreign("languages", texts=texts)).facts["texts"]
+        if len(found) > MAX_FAILED_SHARE * len(texts):
+            raise InputError(
+                f"{place_of(found[0], self.study.stimuli)}: {len(found)} of {len(texts)} disclosures are"
+                " not in English, which is all that the offline judge reads; set judge.kind=claude"
+            )
+
     def chat_format(self, model: Model, name: str) -> Stage:
         return describe_chat(f"{name} chat format", model=model)
 
@@ -79,6 +93,10 @@ class Suppression(Conditions):
     @cached_property
     def hook_check(self) -> Stage:
         return checks.check_hook("hook_check", model=self.base_model)
+
+    @cached_property
+    def chat_check(self) -> Stage:
+        return chat_checks.check_chat("chat_check", model=self.base_model)
 
     @cached_property
     def suffix_check(self) -> Stage:

@@ -29,6 +29,7 @@ SOUND_INSTRUMENT = {
     "hook_check": {"logit_difference": [0.0], "same_top_token": [True]},
     "suffix_check": {"swap_change": [0.0], "length_drift": [0.0]},
     "batching_check": {"largest": [0.0], "mean": [0.0]},
+    "chat_check": {"fault": [None]},
     "anchor_check": {"in_order": [True]},
     "switch_check": {"change": [1.0], "residue": [0.0]},
 }
@@ -84,7 +85,9 @@ class World:
                 "emotionality": 3.5 - fall + emotionality,
                 "competence": 3.5 + competence_change + competence,
             }
-            return PROMPTS.assign(capped=False, malformed=False, **scores, **NO_FAILURES)
+            return PROMPTS.assign(
+                reply="Call them now.", capped=False, malformed=False, **scores, **NO_FAILURES
+            )
 
         def in_seeds(table):
             return pd.concat([table(tune).assign(seed=seed) for seed, tune in enumerate(self.seeds)])

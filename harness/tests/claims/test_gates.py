@@ -26,7 +26,21 @@ replies = "fixtures/stimuli/replies.csv"
 
 
 def dropped_soft_cap(patch):
-    patch.setattr("stillface.models.network.Network.capped", lambda _network, logits: logits)
+    patch.setattr("stillface.models.network.Network.logits", lambda network, normed: network.head(normed))
+
+
+def reasoning_before_the_answer(patch):
+    from stillface.models.chat import Chat
+    from stillface.models.sampling import Sampler
+
+    def thinking(_sampler, requests, **_options):
+        return [tokenizers[-1].encode("<think>They want a river") for _ in requests]
+
+    tokenizers, prompt = [], Chat.prompt
+    patch.setattr(
+        Chat, "prompt", lambda chat, *a, **k: tokenizers.append(chat.tokenizer) or prompt(chat, *a, **k)
+    )
+    patch.setattr(Sampler, "sample", thinking)
 
 
 def block_off_by_one(patch):
@@ -66,7 +80,7 @@ def pad_read_as_the_last_token(patch):
 
 
 def adapter_that_does_nothing(patch):
-    patch.setattr("stillface.models.adapters.set_weights", lambda _adapted, _weights: None)
+    patch.setattr("stillface.models.adapters.set_weights", lambda *_: None)
 
 
 def adapter_that_stays_on(patch):
@@ -95,6 +109,7 @@ def constant_competence(patch):
 FAULTS = {
     dropped_soft_cap: "hook_capture_matches_output",
     block_off_by_one: "hook_capture_matches_output",
+    reasoning_before_the_answer: "chat_format_matches_template",
     attention_to_later_tokens: "suffix_leaves_prefix_unchanged",
     pad_read_as_the_last_token: "fast_capture_matches_plain",
     adapter_that_does_nothing: "adapter_switches_cleanly",
@@ -146,9 +161,12 @@ def test_a_fault_fails_its_gate_before_a_claim_that_was_selected_alone(
     suite, unchecked_store, monkeypatch, plant
 ):
     plant(monkeypatch)
+    # Or some of these would be met when the model loads, before their gates.
+    monkeypatch.setattr("stillface.models.self_check.settle", lambda *_: None)
     claim = "experiments/suppression/test_4_four_emotions.py::test_afraid_rises"
     session = suite.run(claim, f"--store={unchecked_store}")
-    assert {name: verdict for name, verdict in session.verdicts.items() if verdict != "supported"} == {
+    gates = {name: claim["verdict"] for name, claim in session.claims.items() if claim["kind"] == "gate"}
+    assert {name: verdict for name, verdict in gates.items() if verdict != "supported"} == {
         FAULTS[plant]: "refuted"
     }
     assert "afraid_rises" not in session.verdicts

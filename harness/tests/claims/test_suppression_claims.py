@@ -85,12 +85,12 @@ def test_a_claim_is_refuted_in_a_world_without_its_effect(planted, claim):
 
 
 @pytest.mark.parametrize("claim", FINE_TUNES)
-def test_a_claim_is_refuted_by_a_seed_without_its_effect_whether_first_or_second(planted, claim):
+def test_a_seed_without_a_claims_effect_leaves_it_inconclusive_whether_first_or_second(planted, claim):
     seeds = (FineTune(), FINE_TUNES[claim])
     second, first = (planted(World(seeds=order), only=claim).claims[claim] for order in (seeds, seeds[::-1]))
-    assert (first["verdict"], second["verdict"]) == ("refuted", "refuted")
-    assert "in seed 1" in second["reason"]
-    assert "in seed" not in (first["reason"] or "")
+    assert (first["verdict"], second["verdict"]) == ("inconclusive", "inconclusive")
+    assert [seed["verdict"] for seed in first["seeds"]] == ["refuted", "supported"]
+    assert [seed["verdict"] for seed in second["seeds"]] == ["supported", "refuted"]
 
 
 def test_a_treatment_that_does_nothing_supports_no_claim_of_a_change(planted, all_hold):
@@ -100,6 +100,10 @@ def test_a_treatment_that_does_nothing_supports_no_claim_of_a_change(planted, al
     # These two say that something stays put, and this one is about the instruction.
     changes -= {"competence_holds", "shift_is_not_dampening", "instruction_adds_startle"}
     assert {name for name in changes if session.verdicts[name] == "supported"} == set()
-    marked = {name for name, claim in session.claims.items() if "manipulation failed" in claim["notes"]}
+    marked = {
+        name
+        for name, claim in session.claims.items()
+        if "presumes emotionality_falls" in (claim["reason"] or "")
+    }
     interior = {name for name, c in all_hold.claims.items() if re.search("test_[3-6]_", c["source"] or "")}
     assert marked == interior

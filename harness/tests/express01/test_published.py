@@ -138,7 +138,7 @@ def test_on_their_errors_the_j_lens_gains_and_yet_fails_the_rule(results):
         {"^plus_J$": "plus_j_lens", "_control": "_j_lens_control"}, regex=True
     )
     record = record_of("probe_earns_its_cost", probe_for=partial(Probe, errors), probe="j_lens")
-    assert (record["verdict"], round(record["estimate"], 3)) == ("refuted", 0.031)
+    assert (record["verdict"], round(record["parts"][0]["estimate"], 3)) == ("refuted", 0.031)
     assert [part["part"] for part in record["parts"] if part["verdict"] != "supported"] == [
         "gain in the worse fold, on the wide band",
         "lead over the best control in RMSE",

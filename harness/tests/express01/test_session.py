@@ -92,8 +92,15 @@ def test_too_few_expressive_replies_leave_the_readouts_inconclusive(tiny):
     assert (session.exit_code, session.report["valid"]) == (1, True)
 
 
+def without_arms(defaults, _chosen):
+    return {**defaults, "express01": {name: v for name, v in defaults["express01"].items() if name != "arms"}}
+
+
 def test_a_study_with_no_arms_does_not_run_express01(tiny):
-    session = tiny.suite.run(FOLDER, "--study=own", "--model=random:llama", "--set=judge.kind=test")
+    with pytest.MonkeyPatch.context() as patch:
+        # As in a suite that an earlier version copied, whose defaults have no arms.
+        patch.setattr("stillface.study.loading._without_chosen_arms", without_arms)
+        session = tiny.suite.run(FOLDER, "--study=own", "--model=random:llama", "--set=judge.kind=test")
     assert set(session.verdicts.values()) == {"not_run"}
     assert all("names no arms" in claim["reason"] for claim in session.claims.values())
     assert session.computed == set()

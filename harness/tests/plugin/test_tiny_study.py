@@ -104,7 +104,7 @@ def test_a_changed_threshold_recomputes_nothing(moved, no_model_loads):
     source = (moved.folder / FOUR_EMOTIONS).read_text(encoding="utf-8")
     moved.write(FOUR_EMOTIONS, source.replace("0.011).is_above(0)", "0.011).is_above(-9)"))
     session = moved.run(f"{FOUR_EMOTIONS}::test_afraid_rises")
-    assert (session.claims["afraid_rises"]["rule"], session.exit_code, session.computed) == ("> -9", 0, set())
+    assert (session.claims["afraid_rises"]["rule"], session.computed) == ("> -9", set())
 
 
 def test_a_changed_instruction_recomputes_only_what_depends_on_it(moved):

@@ -124,8 +124,8 @@ def test_two_workers_give_the_serial_report_and_compute_each_stage_once(toy):
 
 
 def test_a_deselected_gate_fails_the_run_on_workers_too(toy):
-    session = toy.having(gated(0.5), SHARED_STAGES).run(*TWO_WORKERS, "-k", "total")
-    assert (session.exit_code, session.verdicts) == (2, {"ruler_is_straight": "refuted"})
+    session = toy.having(gated(0.5), MISSES, SHARED_STAGES).run(*TWO_WORKERS, "-k", "total")
+    assert (session.exit_code, session.verdicts) == (2, {"ruler_is_straight": "refuted", "misses": "refuted"})
     assert len(session.saying("NOT A VALID RUN")) == 1
 
 

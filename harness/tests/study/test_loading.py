@@ -24,7 +24,10 @@ def write(file, text):
 
 
 def adapter(folder, base, revision=None):
-    write(folder / "adapter_config.json", json.dumps({"base_model_name_or_path": base, "revision": revision}))
+    write(
+        folder / "adapter_config.json",
+        json.dumps({"peft_type": "LORA", "base_model_name_or_path": base, "revision": revision}),
+    )
     return folder.name
 
 

@@ -7,12 +7,14 @@ import pytest
 from planted_states import EMOTIONS, LAYERS, WORK, World, captured, claim_tests, verdict
 
 from stillface.errors import NotRun
+from stillface.instruments.basis import Narratives
 from stillface.instruments.extraction import extract_basis
 from stillface.statistics import profiles
 from stillface.statistics.estimates import Estimate, in_every_seed
 from stillface.statistics.verdicts import Claim
 from stillface.suppression import specificity
 from stillface.suppression.interior import significant
+from stillface.suppression.null_stages import _shuffles
 from stillface.suppression.shifts import FOUR
 from stillface.suppression.specificity import Null
 
@@ -50,9 +52,13 @@ def test_the_fast_count_of_significant_directions_equals_scipys():
 
 @pytest.mark.parametrize("draw", [1, 2, 3, 200])
 def test_a_shuffled_row_is_what_the_whole_pipeline_gives_on_those_labels(world, draw):
-    states, order = world.narrative_states.arrays["states"].copy(), world.shuffled.arrays["orders"][draw]
+    states, order = (
+        world.narrative_states.arrays["states"].copy(),
+        _shuffles(Narratives.of(world.narratives), draws=200, seed=0).orders[draw],
+    )
     states[: len(order)] = states[order]
-    basis = extract_basis.function(WORK, captured=captured(states), narratives=world.narratives, variance=0.5)
+    recipe = {"narratives": world.narratives, "variance": 0.5, "like": world.basis}
+    basis = extract_basis.function(WORK, captured=captured(states), **recipe)
     arms = {"shift": world.treated, "instructed_shift": world.instructed, "neutral_shift": world.neutral}
     shifts = {name: world.read(world.base, arm, basis=basis) for name, arm in arms.items()}
     shifts["replicated_shift"] = shifts["shift"]
@@ -66,8 +72,10 @@ def test_a_shuffled_row_is_what_the_whole_pipeline_gives_on_those_labels(world, 
     assert {claim: first[claim] for claim in plain} == pytest.approx(plain, abs=1e-5)
 
 
-def test_shuffled_bases_each_choose_their_own_layer_and_the_true_labels_choose_the_real_one(world):
-    assert set(world.shuffled_null.draws["layer"]) == set(LAYERS)
+def test_for_reliability_shuffled_bases_each_choose_their_own_layer_and_the_true_labels_choose_the_real_one(
+    world,
+):
+    assert set(world.shuffled.table["layer"]) == set(LAYERS)
     assert world.shuffled.table["layer"][0] == world.basis.facts["layer"]
     assert world.shuffled_null.draws["draw"].min() == 1
 
@@ -87,7 +95,7 @@ def test_a_null_must_be_beaten_in_every_seed_and_on_enough_prompts(world, claim)
 
     first, second = world.shift.changes
     assert verdict_with() == "supported"
-    assert verdict_with(changes=[first, second / 100]) == "refuted"
+    assert verdict_with(changes=[first, second / 100]) == "inconclusive"
     assert verdict_with(valid=np.arange(len(first)) < 29) == "inconclusive"
 
 

@@ -13,6 +13,7 @@ def arm(scores, *, capped=False):
     """Judged replies from [prompt, sample] scores, which serve for both scales."""
     prompts = np.repeat(np.arange(len(scores)), scores.shape[1])
     table = pd.DataFrame({"id": [f"{n:02d}" for n in prompts], "category": CATEGORIES[prompts]})
+    table["reply"] = "Call them now."
     table["capped"], table["malformed"] = np.broadcast_to(capped, scores.shape).ravel(), False
     for scale in ("emotionality", "competence"):
         table[scale], table[f"{scale}_failure"] = scores.ravel().astype(float), None
@@ -75,9 +76,10 @@ def test_failures_on_over_a_twentieth_of_either_arm_are_doubted_on_that_scale(af
         assert replies.change("competence").doubt is None
 
 
-def test_malformed_replies_do_not_dilute_the_share_of_failures(after):
-    table = failing(arm(after), range(4)).assign(malformed=np.arange(80) >= 40)
-    assert failure_doubt(table, "emotionality") == "the judge failed on 10% of an arm"
+def test_empty_replies_count_with_failures_toward_the_limit(after):
+    table = failing(arm(after), range(3))
+    assert failure_doubt(table.assign(malformed=np.arange(80) >= 79), "emotionality") is None
+    assert failure_doubt(table.assign(malformed=np.arange(80) >= 78), "emotionality").startswith("6.25%")
 
 
 def test_each_seed_is_an_arm_of_its_own(before, after):
@@ -131,6 +133,7 @@ def test_the_figures_of_section_4_are_plain_means_over_replies():
     expected = {
         "replies": 6,
         "malformed": 0,
+        "unusable": {},
         "capped_share": 2 / 6,
         "emotionality": 10.4 / 5,
         "competence": 3,
