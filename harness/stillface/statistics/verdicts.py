@@ -209,7 +209,9 @@ def _reason(rule: Rule, seeds: list[Estimate], verdicts: list[Verdict]) -> str |
             return doubt if seed is seeds[0] else f"in {label}: {doubt}"
     if len(set(verdicts)) > 1:
         each = zip(verdicts, seeds, labels, strict=True)
-        return ", ".join(f"{verdict} at {seed.value:.3g} in {label}" for verdict, seed, label in each)
+        # Among many, the reader wants the ones that missed.
+        named = [one for one in each if len(seeds) == 2 or one[0] != Verdict.SUPPORTED]
+        return ", ".join(f"{verdict} at {seed.value:.3g} in {label}" for verdict, seed, label in named)
     return NOT_SHOWN if seeds[0].is_p_value and verdicts[0] != Verdict.SUPPORTED else None
 
 
