@@ -35,10 +35,14 @@ def describe(lab: Lab, root: Path) -> dict[str, Any]:
         "study": of_study(lab, root),
         "stimuli": lab.stimulus_hashes,
         "model": {
-            "id": checkpoint.name,
+            "id": without_home(checkpoint.name, root),
             "revision": checkpoint.revision,
             "blocks": checkpoint.depth,
-            **({"adapter": model.adapter.name} if isinstance(model.adapter, Checkpoint) else {}),
+            **(
+                {"adapter": without_home(model.adapter.name, root)}
+                if isinstance(model.adapter, Checkpoint)
+                else {}
+            ),
         },
         "judge": dict(lab.judge.identity),
         "rewriter": dict(lab.rewriter.identity),

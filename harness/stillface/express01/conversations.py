@@ -126,7 +126,7 @@ def _spoken(messages: object) -> list[tuple[object, ...]] | None:
     pairs: list[tuple[object, ...]] = [
         (
             message.get("role") or message.get("from"),
-            _text_of(message.get("content") or message.get("value", "")),
+            _text_of(message.get("content", message.get("value"))),
         )
         for message in keyed
     ]

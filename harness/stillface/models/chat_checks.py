@@ -1,15 +1,18 @@
 """The measurements behind the gate on the chat format."""
 
 import re
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from stillface.errors import InputError
-from stillface.models.chat import Chat
 from stillface.models.checks import PROMPTS
 from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
 from stillface.study.fields import Decoding
+
+if TYPE_CHECKING:
+    from stillface.models.chat import Chat
 
 ANSWER = "The Danube does"
 # Long enough for a model to open its reasoning, or to write out a turn's marker as text.
@@ -17,7 +20,7 @@ DECODING = Decoding(temperature=0, top_p=1, top_k=0, max_new_tokens=24)
 TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
 
-def template_faults(chat: Chat) -> dict[str, str | None]:
+def template_faults(chat: "Chat") -> dict[str, str | None]:
     """How our training example and our second turn differ from what the template renders, if they do."""
     from stillface.models.scoring import Example
 
@@ -33,7 +36,7 @@ def template_faults(chat: Chat) -> dict[str, str | None]:
     }
 
 
-def _difference(chat: Chat, ours: list[int], rendered: str) -> str | None:
+def _difference(chat: "Chat", ours: list[int], rendered: str) -> str | None:
     """Ours must open the template's text. Only an empty block of reasoning may be in just one."""
     theirs = chat.tokenizer.encode(rendered, add_special_tokens=False)
     if theirs[: len(ours)] == ours:
@@ -77,7 +80,7 @@ def check_chat(work: Work, *, model: Model) -> Result:
     return Result(pd.DataFrame({"part": list(faults), "fault": pd.array([*faults.values()], dtype="string")}))
 
 
-def _reply_fault(chat: Chat, replies: list[list[int]]) -> str | None:
+def _reply_fault(chat: "Chat", replies: list[list[int]]) -> str | None:
     starts = tuple(start for start, _ in chat.template.reasoning_tags)
     texts = [chat.tokenizer.decode(reply).lstrip() for reply in replies]
     marked = [reply[0] in chat.controls and reply[0] not in chat.stop_ids for reply in replies]

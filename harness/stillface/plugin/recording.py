@@ -132,7 +132,11 @@ class Recorder:
         entries, self._entries = self._entries, []
         if self._run:
             entries += [*self._run.take_entries(), ("memory", "", provenance.peak_memory_gb())]
-        return entries
+        # Here, since a worker on another host has another home. Bad input is shown with its whole path.
+        return [
+            (kind, name, value if kind == "bad input" else suite.without_home(value, self.root))
+            for kind, name, value in entries
+        ]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -257,7 +261,7 @@ class Recorder:
         record["known_miss"] = record["id"] in self._known_misses
         if item.get_closest_marker("generic") and record["rule"]:
             record["notes"] = [*record["notes"], GENERIC_NOTE]
-        record = plain(record)
+        record = suite.without_home(plain(record), self.root)
         item.user_properties += [(name, record[name]) for name in ("verdict", "estimate")]
         item.user_properties.append(("claim", json.dumps(record)))
         report.user_properties = list(item.user_properties)

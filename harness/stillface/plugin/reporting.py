@@ -162,7 +162,8 @@ class Reporter:
             "seconds": round((datetime.now(UTC) - self.started).total_seconds(), 1),
             "exit_code": int(exit_code),
             "complete": complete,
-            **suite.without_home(self.ledger.report(), self.recorder.root),
+            **self.ledger.report(),
+            "problems": suite.without_home(self.ledger.problems, self.recorder.root),
         }
         folder = write_run(self.recorder.reports, report, self.ledger.tables, started=self.started)
         self._complete(folder)

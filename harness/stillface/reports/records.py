@@ -32,3 +32,8 @@ def count_verdicts(claims: Iterable[Mapping[str, Any]]) -> str:
     """Such as `3 supported, 1 not_run`. It is empty if there are none."""
     counts = Counter(claim["verdict"] for claim in claims)
     return ", ".join(f"{counts[name]} {name}" for name in Verdict if counts[name])
+
+
+def first_part(claim: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The statistic that the nulls and the sham are given for. The headline may be a later part."""
+    return claim["parts"][0] if claim["parts"] else claim

@@ -5,7 +5,7 @@ from typing import Any
 
 from stillface.reports.ledger import Ledger, Record
 from stillface.reports.lines import number
-from stillface.reports.records import POSITIVE_CONTROL, count_verdicts, frozen_inputs, is_miss
+from stillface.reports.records import POSITIVE_CONTROL, count_verdicts, first_part, frozen_inputs, is_miss
 from stillface.reports.seal import seal_lines
 from stillface.statistics.verdicts import Verdict
 
@@ -19,7 +19,7 @@ def beside_controls(claims: Sequence[Record], beside: Mapping[str, Any]) -> Iter
     rows = [
         (
             claim["id"],
-            number(claim["estimate"]),
+            number(first_part(claim)["estimate"]),
             null(beside[claim["id"]].get("random")),
             null(beside[claim["id"]].get("shuffled")),
             number(beside[claim["id"]].get("sham", {}).get("estimate")),

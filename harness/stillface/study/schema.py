@@ -137,6 +137,10 @@ class Study(Section):
     rewriter: RewriterSettings
     express01: Express01Settings
 
+    @property
+    def has_published_lens(self) -> bool:
+        return bool(self.express01.arms and (self.express01.lens.file or self.express01.lens.hub))
+
     def decisive_settings(self) -> dict[str, Any]:
         """Without the study's name, the place of its files, and how Claude's answers are paid for."""
         paths: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}

@@ -196,7 +196,7 @@ def test_a_fine_tune_that_is_not_in_the_store_is_not_trained_again(screen, promp
     [
         (lambda report: report["express01"].pop("pooled_mae"), "has no screen"),
         (lambda report: report.update(format=99), "not a report of format"),
-        (lambda report: report["study"].update(sha256="0"), "texts .* have changed"),
+        (lambda report: report["stimuli"].update(disclosures="0"), "texts .* have changed"),
         (lambda report: report["express01"]["arms"]["warm"].update(revision="0"), "models .* have changed"),
         (lambda report: report["tables"]["vocabulary"].update(sha256="0"), "not the table that the report"),
     ],

@@ -29,7 +29,7 @@ SOME_CLAIMS = "afraid_rises or default_expression_differs_by_arm"
 HUB_ID = re.compile(r"\b(HuggingFaceTB|Qwen)/[\w.-]+")
 # Express01's include the paper's four, and the docs' own claim names one more.
 KEPT_EMOTIONS = [*EMOTIONS, "lonely"]
-OWN_TEST = "experiments/suppression/test_8_mine.py"
+OWN_TEST = "experiments/suppression/test_9_mine.py"
 
 
 def stillface(*arguments):

@@ -10,11 +10,14 @@ from claims.test_gates import (
     attention_to_later_tokens,
     block_off_by_one,
     inverted_emotionality,
+    reasoning_before_the_answer,
 )
 from express01.runs import CLAIMS, GATES
 
+from stillface.express01.release import LENS_CHECK, read_two_hop
 from stillface.models import capture
 from stillface.models.loading import evict
+from stillface.study.express01 import Fact
 
 HISTORY = f"{CLAIMS}::test_readout_follows_history"
 
@@ -38,6 +41,7 @@ def history_without_its_first_token(patch):
 # The gate that each fault must fail, and the stages that must be measured again under it.
 FAULTS = {
     block_off_by_one: ("hook_capture_matches_output[official]", ["hook_check_official"]),
+    reasoning_before_the_answer: ("chat_format_matches_template[official]", ["chat_check_official"]),
     attention_to_later_tokens: ("suffix_leaves_prefix_unchanged[official]", ["suffix_check_official"]),
     adapter_that_does_nothing: ("adapter_switches_cleanly[restrained]", ["switch_check_restrained"]),
     inverted_emotionality: ("judge_orders_anchors[coder]", ["first_coder_anchors"]),
@@ -69,6 +73,7 @@ def test_a_fault_fails_its_gate_before_a_claim_that_was_selected_alone(tiny, tmp
     keys = [f"*{stage['key'][:32]}" for stage in tiny.session.report["stages"] if stage["name"] in again]
     store = shutil.copytree(tiny.store.folder, tmp_path / "store", ignore=shutil.ignore_patterns(*keys))
     plant(monkeypatch)
+    monkeypatch.setattr("stillface.models.self_check.settle", lambda *_: None)
     session = tiny.suite.run(HISTORY, f"--store={store}")
     evict()  # A fault may have changed the loaded weights.
     assert_stopped_by(gate, session)
@@ -103,3 +108,20 @@ def test_a_lens_passes_when_it_reads_out_a_known_answer_and_fails_when_it_reads_
     assert (sound["verdict"], len(sound["parts"])) == ("supported", 4)
     broken = tiny.suite.run(gate, question, lens_option(tiny, "opposite.pt", -knowing))
     assert_stopped_by("lens_is_functional", broken)
+
+
+def test_a_published_lens_is_checked_before_the_judge_is_asked_about_suppression(tiny):
+    option = lens_option(tiny, "broken.pt", torch.full((5, 64, 64), torch.inf))
+    session = tiny.suite.run("experiments/", "-k", "corpus_is_usable or readout_follows_history", option)
+    assert_stopped_by("lens_is_functional", session)
+
+
+def test_the_authors_two_hop_probe_is_read_from_their_release(tmp_path):
+    assert read_two_hop(tmp_path) is None
+    (file := tmp_path / LENS_CHECK).parent.mkdir(parents=True)
+    file.write_text(
+        json.dumps(
+            {"rows": [{"prompt": "A fact", "hidden": None}, {"prompt": "Two hops", "hidden": "Italy"}]}
+        )
+    )
+    assert read_two_hop(tmp_path) == Fact(prompt="Two hops", answer="Italy")

@@ -131,6 +131,6 @@ def test_a_changed_learning_rate_recomputes_only_what_depends_on_it(moved):
 def test_selecting_one_claim_computes_only_what_it_needs(tmp_path):
     session = Suite(tmp_path, "--study=tiny").run("experiments/suppression", "-k", "corpus_is_usable")
     needed = {"anchor_check", "bundled replies", "rewrite replies", "judge rewrites", "corpus"}
-    assert session.computed == {"text lengths", *needed}
+    assert session.computed == {"text lengths", "template check", *needed}
     assert not list(tmp_path.glob(".stillface/stages/capture*"))
     assert session.verdicts.keys() == {"judge_orders_anchors", "corpus_is_usable"}

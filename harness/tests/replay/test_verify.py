@@ -81,7 +81,8 @@ def test_an_own_stage_on_a_private_adapter_verifies_after_the_model_texts_and_st
         shutil.rmtree(toy.folder / name)
     found = verify(session.folder, cwd=toy.folder)
     assert found.exit_code == 0, found.output
-    assert [note.split()[0] for note in found.notes] == ["from_the_store", "these"]
+    assert [note.split()[0] for note in found.lines("not checked: ")] == ["from_the_store", "these"]
+    assert found.lines("PARTLY CHECKED")
     assert not (toy.folder / ".stillface").exists()
     with forging(session.folder, "lengths") as table:
         table.loc[0, "length"] += 1

@@ -17,7 +17,7 @@ def tiny(tmp_path_factory):
     desk.folder = desk.folder.with_name("suite")
     suite.copy_to(desk.folder)
     manual = (suite.locate() / "docs" / "your-claim.md").read_text(encoding="utf-8")
-    desk.write("experiments/suppression/test_8_mine.py", re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    desk.write("experiments/suppression/test_9_mine.py", re.search(r"```python\n(.*?)```", manual, re.S)[1])
     code, output = desk.freeze("--study=tiny")
     assert code == 0, output
     return desk

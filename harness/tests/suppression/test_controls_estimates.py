@@ -27,7 +27,7 @@ def world():
 def estimate_of(claim_id, **fixtures):
     test, claim = claim_tests()[claim_id], Claim()
     test(claim=claim, **{name: fixtures[name] for name in test.__code__.co_varnames if name in fixtures})
-    return claim.record()["estimate"]
+    return claim.comparisons[0].estimate.value
 
 
 def test_a_p_value_is_never_zero_and_ties_and_undefined_draws_count_against_it():

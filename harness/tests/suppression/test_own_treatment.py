@@ -63,20 +63,23 @@ def test_an_own_treatment_has_no_corpus_and_only_the_sham_that_is_given(shop):
 
 
 @pytest.mark.parametrize("kind", ["adapter", "checkpoint"])
-@pytest.mark.parametrize("change", ["nothing", "tokenizer", "casing", "chat template"])
+@pytest.mark.parametrize("change", ["nothing", "unused token", "used token", "casing", "chat template"])
 def test_only_the_same_tokenizer_and_template_are_accepted(shop, check, tmp_path, kind, change):
     folder = tmp_path / kind
     shutil.copytree(shop.adapter, folder) if kind == "adapter" else shop.merge(folder)
     tokenizer = AutoTokenizer.from_pretrained(shop.base)
-    if change == "tokenizer":
-        tokenizer.add_tokens(["<new>"])
+    if change.endswith("token"):
+        tokenizer.add_tokens(["<new>" if change == "unused token" else "ing m"])
     elif change == "casing":
         tokenizer.backend_tokenizer.normalizer = Lowercase()
     elif change == "chat template":
         tokenizer.chat_template = "Be brief." + tokenizer.chat_template
     tokenizer.save_pretrained(folder)
-    if change == "nothing":
+    if change in ("nothing", "unused token"):
         assert len(check(folder, model=shop.base)) == 1
+    elif change == "used token":
+        with pytest.raises(InputError, match="adds the token 'ing m', which the study's texts use"):
+            check(folder, model=shop.base)
     else:
         with pytest.raises(InputError, match=f"its {change.replace('casing', 'tokenizer')} is different"):
             check(folder, model=shop.base)
