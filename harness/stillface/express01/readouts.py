@@ -118,7 +118,7 @@ def read_words(
     masses, replays, seconds = {}, {}, {}
     with model.open() as network:
         # In one copy. `states` go a layer at a time, since `screen` may have any number of them.
-        replay = torch.from_numpy(captured.arrays["replay"]).to(network.norm.weight.device)
+        replay = torch.from_numpy(captured.arrays["replay"]).to(network.last_device)
         for layer in work.track(range(last)):
             start = time.perf_counter()
             matrix = placed(network, matrices[layer])

@@ -12,14 +12,14 @@ from stillface.models.network import Network
 
 def placed(network: Network, matrix: np.ndarray | Tensor) -> Tensor:
     """A layer's lens in float32, where the model's norm is."""
-    matrix, device = torch.as_tensor(matrix), network.norm.weight.device
+    matrix, device = torch.as_tensor(matrix), network.last_device
     # From pinned memory it goes up three times as fast.
     return (matrix.pin_memory() if matrix.is_cpu and device.type == "cuda" else matrix).to(device).float()
 
 
 def transported(network: Network, states: Tensor, matrix: np.ndarray | Tensor | None) -> Tensor:
     """`J h` in float32, or with no matrix the states themselves, where the model's norm is."""
-    states = states.to(network.norm.weight.device, torch.float32)
+    states = states.to(network.last_device, torch.float32)
     return states if matrix is None else states @ placed(network, matrix).T
 
 

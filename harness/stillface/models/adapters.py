@@ -47,12 +47,18 @@ def lora_settings(network: Network, training: TrainingSettings) -> dict[str, Any
         )
     # The defaults are Llama's names. Where a family fuses or renames those layers, its own are meant.
     targets = set().union(*matches.values(), _projections(network) if missing else ())
+    if not targets:
+        raise InputError(
+            f"a {network.config.model_type} model has no layer that LoRA can train; give --treated"
+        )
+    # Whole paths: PEFT would take a bare name or a pattern to mean a vision tower's layers and the experts too.
     blocks = next(path for path, part in network.model.named_modules() if part is network.blocks)
+    named = network.blocks.named_modules()
     return {
         "r": training.rank,
         "lora_alpha": training.alpha,
         "lora_dropout": training.dropout,
-        "target_modules": rf"{re.escape(blocks)}\.\d+\.({'|'.join(map(re.escape, sorted(targets)))})",
+        "target_modules": [f"{blocks}.{path}" for path, _ in named if path.partition(".")[2] in targets],
         "task_type": "CAUSAL_LM",
     }
 
@@ -107,7 +113,11 @@ def attached(
             lora.shorten(adapted, frozen_as=None if weights is None else network.dtype)
         yield adapted.eval()
     finally:
+        has_experts = getattr(adapted.active_peft_config, "target_parameters", None)
         adapted.unload().eval().requires_grad_(False)
+        if has_experts:
+            # PEFT swaps such a parameter out and back at every pass, which looks like an edit.
+            network.take_as_loaded()
 
 
 def get_weights(adapted: Any) -> dict[str, Tensor]:
@@ -121,6 +131,12 @@ def set_weights(network: Network, adapted: Any, weights: Mapping[str, Tensor]) -
     given = {names.get(_text_only(name), name): weights[name] for name in weights if not UNUSED.search(name)}
     vocabulary = network.model.get_input_embeddings().weight.shape[0]
     given = {name: _resized(tensor, own.get(name), vocabulary) for name, tensor in given.items()}
+    adapters = {ADAPTER_NAME.sub("", name) for name in adapted.state_dict() if ADAPTER_NAME.search(name)}
+    if given.keys() == adapters and all(given[name].shape == own[name].shape for name in given):
+        # PEFT would take these for an older library's names, and in some mixtures rename them.
+        for name, tensor in given.items():
+            own[name].copy_(tensor)
+        return
     try:
         loaded = set_peft_model_state_dict(adapted, given)
     except (RuntimeError, KeyError) as error:

@@ -16,7 +16,16 @@ from stillface.models import attention
 from stillface.models.patches import replaced
 
 BLOCK_NAMES = ("layers", "h", "blocks")
-NORM_NAMES = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "embedding_norm", "norm_f", "final_norm")
+NORM_NAMES = (
+    "norm",
+    "ln_f",
+    "final_layer_norm",
+    "final_layernorm",
+    "embedding_norm",
+    "norm_f",
+    "final_norm",
+    "layer_norm",
+)
 
 
 class _Finished(Exception):
@@ -52,7 +61,8 @@ class Network:
     def __init__(self, model: Any, *, fast: bool = True) -> None:
         self.model = model
         self.config = model.config.get_text_config()
-        self.decoder = model.get_decoder()
+        # Llama 4 gives the whole model as its decoder.
+        self.decoder = getattr(model, "model", model) if model.get_decoder() is model else model.get_decoder()
         self.blocks: nn.ModuleList = self._part(BLOCK_NAMES)
         self.norm: Any = self._part(NORM_NAMES)
         self._stock_attention = self.config._attn_implementation
@@ -69,6 +79,9 @@ class Network:
         # The name changed between the transformers releases that we support.
         renamed = "cache" in inspect.signature(self.decoder.forward).parameters
         self._cache_argument = "cache" if renamed else "past_key_values"
+        self.take_as_loaded()
+
+    def take_as_loaded(self) -> None:
         self._as_loaded = self._weight_versions()
 
     def fall_back(self, reason: str) -> None:
@@ -103,6 +116,11 @@ class Network:
     @property
     def device(self) -> torch.device:
         return self.model.get_input_embeddings().weight.device
+
+    @property
+    def last_device(self) -> torch.device:
+        """The final norm's. Some norms have no weights."""
+        return next(self.norm.parameters(), self.head.weight).device
 
     @property
     def dtype(self) -> torch.dtype:
@@ -160,7 +178,7 @@ class Network:
 
     def decode(self, residual: Tensor) -> Tensor:
         """Logits from a residual state, through the model's own norm and head."""
-        return self.logits(self.norm(residual.to(self.norm.weight.device, self.dtype)))
+        return self.logits(self.norm(residual.to(self.last_device, self.dtype)))
 
     @contextmanager
     def watching(self, layers: Sequence[int], read: Callable[[int, Tensor], None]) -> Iterator[None]:

@@ -174,6 +174,8 @@ def test_an_adapter_on_each_expert_as_older_transformers_had_them_gives_pefts_lo
     plain = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base.checkpoint.folder), tmp_path)
     expected = plain.eval()(input_ids=torch.tensor([base.chat.prompt(TEXTS[1])])).logits
     assert_acts_and_switches_off(base.treated_with(find_checkpoint(str(tmp_path), shelf)), expected)
+    with base.open() as network:
+        assert network.alteration() is None
 
 
 @pytest.mark.parametrize(

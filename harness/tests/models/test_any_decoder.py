@@ -62,7 +62,9 @@ FAMILIES = {
     "cohere2": COMMON | WINDOW | {"logit_scale": 0.25},
     "phi": SIZES,
     "phi3": COMMON,
+    "olmo": COMMON,
     "olmo2": COMMON,
+    "llama4_text": COMMON | EXPERTS | {"intermediate_size_mlp": 96},
     "olmo3": COMMON | WINDOW,
     "glm4": COMMON,
     "glm4_moe": COMMON | ROUTED,
@@ -128,7 +130,7 @@ def test_states_logits_replies_loss_and_gradients_are_those_of_the_libraries(fam
             gradients = Gradients(network, [examples], list(ours.values()), checkpointing=False)
             loss = gradients.compute(examples, seed=0)
 
-    assert not [name for name in ours if "vision" in name]
+    assert not [name for name in ours if "vision" in name or ".experts." in name]
     # Attention and the MLP are both trained, however they are named or fused. Experts stay frozen.
     adapted_parts = {name.split(".lora_")[0].rpartition(".")[2] for name in ours}
     assert len(adapted_parts) >= 3, adapted_parts
@@ -151,7 +153,7 @@ def test_states_logits_replies_loss_and_gradients_are_those_of_the_libraries(fam
 def test_phis_fused_projections_are_trained_and_a_named_target_must_exist(tmp_path, shelf):
     build("phi3", tmp_path, shelf)
     with find(tmp_path, shelf).open() as network:
-        targets = adapters.lora_settings(network, training())["target_modules"]
+        targets = " ".join(adapters.lora_settings(network, training())["target_modules"])
         assert all(name in targets for name in ("qkv_proj", "gate_up_proj", "o_proj", "down_proj"))
         with pytest.raises(InputError, match=r"names q_proj, which is no module.*qkv_proj"):
             adapters.lora_settings(network, training(targets=("q_proj", "o_proj")))

@@ -69,7 +69,7 @@ def test_only_the_same_tokenizer_and_template_are_accepted(shop, check, tmp_path
     shutil.copytree(shop.adapter, folder) if kind == "adapter" else shop.merge(folder)
     tokenizer = AutoTokenizer.from_pretrained(shop.base)
     if change.endswith("token"):
-        tokenizer.add_tokens(["<new>" if change == "unused token" else "ing m"])
+        tokenizer.add_tokens(["<new>" if change == "unused token" else "3 keys"])
     elif change == "casing":
         tokenizer.backend_tokenizer.normalizer = Lowercase()
     elif change == "chat template":
@@ -78,7 +78,7 @@ def test_only_the_same_tokenizer_and_template_are_accepted(shop, check, tmp_path
     if change in ("nothing", "unused token"):
         assert len(check(folder, model=shop.base)) == 1
     elif change == "used token":
-        with pytest.raises(InputError, match="adds the token 'ing m', which the study's texts use"):
+        with pytest.raises(InputError, match="adds the token '3 keys', which the study's texts use"):
             check(folder, model=shop.base)
     else:
         with pytest.raises(InputError, match=f"its {change.replace('casing', 'tokenizer')} is different"):
