@@ -48,9 +48,7 @@ def lora_settings(network: Network, training: TrainingSettings) -> dict[str, Any
     # The defaults are Llama's names. Where a family fuses or renames those layers, its own are meant.
     targets = set().union(*matches.values(), _projections(network) if missing else ())
     if not targets:
-        raise InputError(
-            f"a {network.config.model_type} model has no layer that LoRA can train; give --treated"
-        )
+        raise InputError(f"a {network.config.model_type} model has no layer that LoRA can train")
     # Whole paths: PEFT would take a bare name or a pattern to mean a vision tower's layers and the experts too.
     blocks = next(path for path, part in network.model.named_modules() if part is network.blocks)
     named = network.blocks.named_modules()
