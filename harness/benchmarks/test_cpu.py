@@ -13,10 +13,10 @@ import pytest
 from workloads import error, step_times
 
 from stillface.lab import Lab
-from stillface.models import adapters
 from stillface.models.capture import Span, capture
 from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example
+from stillface.models.targets import lora_settings
 from stillface.study.loading import load_study
 from stillface.suppression import figures
 from stillface.suppression.shifts import Shift
@@ -118,7 +118,7 @@ def test_training(race, lab, network, prompts):
         amount=tokens,
         unit="tokens/s",
     )
-    batches, lora = peers.batches(examples, settings.batch_size), adapters.lora_settings(network, settings)
+    batches, lora = peers.batches(examples, settings.batch_size), lora_settings(network, settings)
     with baselines.peft_loop(network, lora, settings, checkpointing=False) as train:
         race.peer(
             "a plain PEFT loop", lambda: train(batches), warm_up=lambda: train(batches[:1]), amount=tokens

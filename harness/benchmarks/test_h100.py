@@ -20,6 +20,7 @@ from stillface.models.capture import Span, capture
 from stillface.models.gradients import Gradients
 from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example
+from stillface.models.targets import lora_settings
 from stillface.store import Result, staged
 from stillface.study.express01 import ARMS
 from stillface.study.loading import load_study
@@ -76,7 +77,7 @@ def test_capture(race, network, sized):
 def test_training(race, network, lab, sized):
     examples = [Example(ids[:64], ids[64:]) for ids in random_texts(network, [64 + sized(576)] * 12)]
     settings = lab.study.training.model_copy(update={"epochs": 1})
-    lora = adapters.lora_settings(network, settings)
+    lora = lora_settings(network, settings)
     runs = []
     race.ours(
         "27B: LoRA step, 640 tokens",
@@ -107,7 +108,7 @@ def test_gradients_equal_plain_pefts(network, lab):
     """To within what bfloat16 does to plain PEFT itself, when a row is given twice in place of once."""
     (ids,) = random_texts(network, [150])
     batch = [Example(ids[:64], ids[64:])]
-    lora = LoraConfig(**adapters.lora_settings(network, lab.study.training) | {"lora_dropout": 0})
+    lora = LoraConfig(**lora_settings(network, lab.study.training) | {"lora_dropout": 0})
 
     def slope(model):
         return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
@@ -158,7 +159,7 @@ def test_replies_are_as_likely_as_generates_and_none_depends_on_its_neighbours(n
 @pytest.fixture
 def adapter(network, lab):
     """Switched on as a finished fine-tune is."""
-    config = LoraConfig(**adapters.lora_settings(network, lab.study.training), init_lora_weights=False)
+    config = LoraConfig(**lora_settings(network, lab.study.training), init_lora_weights=False)
     with adapters.attached(network, config) as adapted:
         weights = {name: tensor.cpu() for name, tensor in adapters.get_weights(adapted).items()}
     with adapters.attached(network, config, weights):

@@ -10,10 +10,11 @@ import torch
 from workloads import error, opened, random_texts, sampling_race, step_times
 
 from stillface.lab import Lab
-from stillface.models import adapters, random
+from stillface.models import random
 from stillface.models.capture import Span, capture
 from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example
+from stillface.models.targets import lora_settings
 from stillface.study.loading import load_study
 
 # Each shape's name, and the tiny model of its family.
@@ -90,7 +91,7 @@ def test_training(race, network, lab, sized, shape):
     race.each = np.median(np.diff(runs[0][0])[1:])
     batches, lora = (
         [[example] for example in examples[:PEER_STEPS]],
-        adapters.lora_settings(network, settings),
+        lora_settings(network, settings),
     )
     with baselines.peft_loop(network, lora, settings, checkpointing=False) as train:
         race.peer(TUNED, lambda: train(batches), warm_up=lambda: train(batches[:1]), amount=PEER_STEPS)

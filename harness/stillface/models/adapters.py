@@ -18,58 +18,17 @@ from peft import (
 )
 from safetensors import SafetensorError
 from torch import Tensor
-from transformers.pytorch_utils import Conv1D
 
 from stillface.errors import InputError, first_line
 from stillface.models import lora
 from stillface.models.network import Network
 from stillface.store import Result
-from stillface.study.schema import DEFAULT_TARGETS, TrainingSettings
 
 VISION = re.compile(r"\.(visual|vision_\w+|audio_tower|multi_modal_projector|embed_vision|embed_audio)\.")
 # With its embeddings, PEFT saves further copies of a module in `modules_to_save`, and never loads them.
 UNUSED = re.compile(rf"{VISION.pattern}|\.(modules_to_save|original_module)\.")
-ROUTER = re.compile(r"router|(^|\.)(gate|shared_expert_gate)$")
 # What PEFT puts in a parameter's name, and leaves out of the file.
 ADAPTER_NAME = re.compile(r"\.(modules_to_save\.)?default\b")
-
-
-def lora_settings(network: Network, training: TrainingSettings) -> dict[str, Any]:
-    """Only the text model's blocks are adapted. A mixture's experts are fused parameters, and stay frozen."""
-    paths = {path for block in network.blocks for path, _ in block.named_modules() if path}
-    matches = {name: {path for path in paths if f".{path}".endswith(f".{name}")} for name in training.targets}
-    missing = [name for name in training.targets if not matches[name]]
-    has_defaults = set(DEFAULT_TARGETS) <= set(training.targets)
-    if wrong := [name for name in missing if not (has_defaults and name in DEFAULT_TARGETS)]:
-        names = sorted({path.rpartition(".")[2] for path in _projections(network)})
-        raise InputError(
-            f"training.targets names {wrong[0]}, which is no module of this model; it has {', '.join(names)}"
-        )
-    # The defaults are Llama's names. Where a family fuses or renames those layers, its own are meant.
-    targets = set().union(*matches.values(), _projections(network) if missing else ())
-    if not targets:
-        raise InputError(f"a {network.config.model_type} model has no layer that LoRA can train")
-    # Whole paths: PEFT would take a bare name or a pattern to mean a vision tower's layers and the experts too.
-    blocks = next(path for path, part in network.model.named_modules() if part is network.blocks)
-    named = network.blocks.named_modules()
-    return {
-        "r": training.rank,
-        "lora_alpha": training.alpha,
-        "lora_dropout": training.dropout,
-        "target_modules": [f"{blocks}.{path}" for path, _ in named if path.partition(".")[2] in targets],
-        "task_type": "CAUSAL_LM",
-    }
-
-
-def _projections(network: Network) -> set[str]:
-    """A block's linear layers. Routers are left out, and Mamba's layers, whose kernels bypass an adapter."""
-    return {
-        path
-        for block in network.blocks
-        for path, part in block.named_modules()
-        if isinstance(part, torch.nn.Linear | Conv1D) and not ROUTER.search(path)
-        if not re.search("Mamba|Mixer", type(block.get_submodule(path.rpartition(".")[0])).__name__)
-    }
 
 
 def read_adapter(source: Result | Path) -> tuple[PeftConfig, dict[str, Tensor]]:
@@ -86,6 +45,8 @@ def read_adapter(source: Result | Path) -> tuple[PeftConfig, dict[str, Tensor]]:
         raise InputError(f"cannot read the adapter {source}: {first_line(error)}") from None
     if config.is_prompt_learning:
         raise InputError(f"{source} adds virtual tokens, so its positions are not comparable with the base's")
+    if getattr(config, "layer_replication", None):
+        raise InputError(f"{source} repeats blocks, so its layers are not comparable with the base's")
     return config, weights
 
 
@@ -100,6 +61,8 @@ def attached(
     network: Network, config: PeftConfig, weights: Mapping[str, Tensor] | None = None
 ) -> Iterator[Any]:
     """The adapter acts on `network` inside the block. With no `weights` it is newly initialised."""
+    if weights and getattr(config, "trainable_token_indices", None):
+        config, weights = _without_added_tokens(config, weights, vocabulary=_vocabulary(network))
     try:
         adapted = get_peft_model(network.model, _retargeted(network, config, weights or {}))
     except ValueError as error:
@@ -127,8 +90,7 @@ def set_weights(network: Network, adapted: Any, weights: Mapping[str, Tensor]) -
     own = {ADAPTER_NAME.sub("", name): tensor for name, tensor in adapted.state_dict().items()}
     names = {_text_only(name): name for name in own}
     given = {names.get(_text_only(name), name): weights[name] for name in weights if not UNUSED.search(name)}
-    vocabulary = network.model.get_input_embeddings().weight.shape[0]
-    given = {name: _resized(tensor, own.get(name), vocabulary) for name, tensor in given.items()}
+    given = {name: _resized(tensor, own.get(name), _vocabulary(network)) for name, tensor in given.items()}
     adapters = {ADAPTER_NAME.sub("", name) for name in adapted.state_dict() if ADAPTER_NAME.search(name)}
     if given.keys() == adapters and all(given[name].shape == own[name].shape for name in given):
         # PEFT would take these for an older library's names, and in some mixtures rename them.
@@ -141,12 +103,34 @@ def set_weights(network: Network, adapted: Any, weights: Mapping[str, Tensor]) -
         raise InputError(
             f"the adapter does not fit this model: {str(error).splitlines()[-1].strip()}"
         ) from None
-    missing = [name for name in loaded.missing_keys if ADAPTER_NAME.search(name) and not VISION.search(name)]
-    if missing:
-        name = ADAPTER_NAME.sub("", missing[0])
-        raise InputError(f"the adapter does not fit this model: it has no weights for {name}")
+    # Some methods have tensors that PEFT never saves.
+    absent = {ADAPTER_NAME.sub("", name) for name in loaded.missing_keys if ADAPTER_NAME.search(name)}
+    if missing := sorted(name for name in absent & get_weights(adapted).keys() if not VISION.search(name)):
+        raise InputError(f"the adapter does not fit this model: it has no weights for {missing[0]}")
     if loaded.unexpected_keys:
         raise InputError(f"the adapter does not fit this model, which has no {loaded.unexpected_keys[0]}")
+
+
+def _vocabulary(network: Network) -> int:
+    return network.model.get_input_embeddings().weight.shape[0]
+
+
+def _without_added_tokens(
+    config: Any, weights: Mapping[str, Tensor], *, vocabulary: int
+) -> tuple[PeftConfig, dict[str, Tensor]]:
+    """PEFT can train single tokens' embeddings. Those beyond the base's vocabulary are never read."""
+    config, weights, tokens = copy(config), dict(weights), config.trainable_token_indices
+    kept = {}
+    for layer, indices in (tokens if isinstance(tokens, dict) else {"": tokens}).items():
+        rows = [row for row, index in enumerate(indices) if index < vocabulary]
+        for name in [name for name in weights if f"{layer}.token_adapter." in name]:
+            tensor = weights.pop(name)
+            if rows:
+                weights[name] = tensor[rows] if "trainable_tokens_delta" in name else tensor
+        if rows:
+            kept[layer] = [indices[row] for row in rows]
+    config.trainable_token_indices = kept.get("", kept or None)
+    return config, weights
 
 
 def _resized(saved: Tensor, own: Tensor | None, vocabulary: int) -> Tensor:

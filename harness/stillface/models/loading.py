@@ -71,7 +71,10 @@ def _tokenizer(checkpoint: Checkpoint, trust_remote_code: bool, chat_template: s
     except (OSError, ValueError) as error:
         raise _unloadable(checkpoint, error) from None
     checkpoint.check_unchanged()
-    tokenizer.chat_template = chat_template or tokenizer.chat_template
+    # A multimodal model may keep its template with its processor.
+    shared = checkpoint.folder / "chat_template.json"
+    own = tokenizer.chat_template or (read_json(shared).get("chat_template") if shared.is_file() else None)
+    tokenizer.chat_template = chat_template or own
     return tokenizer
 
 

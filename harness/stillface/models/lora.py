@@ -33,6 +33,8 @@ def shorten(model: nn.Module, *, frozen_as: torch.dtype | None = None) -> None:
 
 def _is_plain(layer: Any) -> bool:
     linear = isinstance(layer.base_layer, nn.Linear) and ADAPTER in layer.lora_A
+    # AdaLoRA keeps bare matrices under the same names.
+    linear = linear and isinstance(layer.lora_B[ADAPTER], nn.Linear)
     return linear and not layer.lora_variant and layer.lora_B[ADAPTER].bias is None
 
 

@@ -14,6 +14,7 @@ from stillface.models import adapters
 from stillface.models.gradients import Gradients
 from stillface.models.network import Network
 from stillface.models.scoring import Example
+from stillface.models.targets import lora_settings
 from stillface.store import Result, Work
 from stillface.study.schema import TrainingSettings
 
@@ -40,7 +41,7 @@ def train_adapter(
     ]
     # One seed for the initial weights and one for each step's dropout, so that a resumed run is the same run.
     start_seed, *step_seeds = generator.integers(2**31, size=len(batches) + 1).tolist()
-    lora = adapters.lora_settings(network, settings)
+    lora = lora_settings(network, settings)
     with torch.random.fork_rng(range(torch.cuda.device_count())):
         torch.manual_seed(start_seed)
         with adapters.attached(network, LoraConfig(**lora)) as adapted:

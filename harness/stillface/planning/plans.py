@@ -85,8 +85,8 @@ def untrainable(model: Model) -> str | None:
         return None
     return (
         f"{model.checkpoint.name}'s weights are saved as {method}, through which no gradient passes, so"
-        " it cannot be fine-tuned or given a lens; use a bfloat16 or bitsandbytes copy, or bring"
-        " your own --treated"
+        " it cannot be fine-tuned or given a lens; use a bfloat16 or bitsandbytes copy, or give"
+        " --treated and leave out Express01"
     )
 
 

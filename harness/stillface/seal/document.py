@@ -18,9 +18,10 @@ from stillface.suite import LOCK, PREREGISTRATIONS
 
 DECISIONS = """\
 A claim is **supported** if its estimate, with its whole 95% interval where it has one, meets the rule. It is
-**refuted** if both miss the rule, and **inconclusive** if the interval straddles the threshold or too little
-valid data remains. A claim with several rules needs them all. One that needs an input which this study lacks
-is reported as **not run**. Each is decided by itself: verdicts are not corrected for the number of claims.
+**refuted** if both miss the rule in every seed. It is **inconclusive** if the interval straddles the
+threshold, the seeds disagree, a p-value is above its level, a claim that it presumes is not supported, or too
+little valid data remains. A claim with several rules needs them all. One that needs an input which this study
+lacks is reported as **not run**. Verdicts are not corrected for the number of claims.
 
 A **gate** checks the instrument, and if it fails the run is not valid. A **control** asks whether a result is
 specific. An **exploratory** test confirms nothing. In a rule, the brackets name the quantity that is

@@ -3,6 +3,7 @@
 import inspect
 import marshal
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from types import CodeType
@@ -24,17 +25,25 @@ def library_version(name: str) -> str:
 def describe_code(function: Callable[..., Any], *, within: tuple[object, ...] = ()) -> list[Any]:
     """Its module and source, with the constants and the functions of that module which it uses."""
     function = inspect.unwrap(function)
-    code, cells = function.__code__, inspect.getclosurevars(function).nonlocals
-    used = {name: function.__globals__[name] for name in _names(code) if name in function.__globals__}
-    defaults = {name: one.default for name, one in inspect.signature(function).parameters.items()}
-    parts: list[Any] = [function.__module__, _source(code)]
-    for name, value in sorted({**used, **cells, **defaults}.items()):
+    parts: list[Any] = [function.__module__, _source(function.__code__)]
+    for name, value in used_by(function).items():
         if _is_constant(value):
             parts.append([name, repr(value)])
         elif inspect.isfunction(value) and value not in (*within, function):
-            is_near = name in cells or value.__module__ == function.__module__
+            is_near = name in function.__code__.co_freevars or value.__module__ == function.__module__
             parts.append([name, is_near and describe_code(value, within=(*within, function))])
     return parts
+
+
+def used_by(function: Callable[..., Any]) -> dict[str, Any]:
+    """The globals that it names, what it closes over, and its defaults."""
+    code, everywhere = function.__code__, function.__globals__
+    used = {name: everywhere[name] for name in _names(code) if name in everywhere}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It is not assigned yet.
+            used[name] = cell.cell_contents
+    used |= {name: one.default for name, one in inspect.signature(function).parameters.items()}
+    return dict(sorted(used.items()))
 
 
 def _is_constant(value: object) -> bool:

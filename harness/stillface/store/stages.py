@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from stillface.store.code import describe_code, library_version
+from stillface.store.code import describe_code, library_version, used_by
 from stillface.store.results import Result
 
 
@@ -64,10 +65,19 @@ class StageKind:
     version: int
     # Those whose versions can change the result, beyond what the inputs say.
     libraries: tuple[str, ...] = ()
+    # Hashes of the data that a user's function takes from around it.
+    surroundings: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        """As the data are when it is defined, or a list that it logs its calls in would change its key."""
+        for name, value in used_by(inspect.unwrap(self.function)).items() if self.is_users else ():
+            if not callable(value):
+                with suppress(TypeError, ValueError, RecursionError):
+                    self.surroundings[name] = digest(value)
 
     def code(self) -> list[Any]:
         """Our stages have distinct names and keep their `version` up. A user's cannot be trusted to."""
-        own = [describe_code(self.function)] if self.is_users else []
+        own = [describe_code(self.function), self.surroundings] if self.is_users else []
         return [*map(library_version, self.libraries), *own]
 
     @property
@@ -87,7 +97,7 @@ class StageKind:
 def staged(*, version: int, libraries: Sequence[str] = ()) -> Callable[[Callable[..., Result]], StageKind]:
     """Turn `f(work, **inputs)` into `f(name, **inputs) -> Stage`. Stages among the inputs arrive as results.
 
-    The key of your own function covers its module and source, and the constants and functions of that module
+    The key of your own function covers its module and source, and the data and the functions of that module
     which it uses. Raise `version` when a change to anything else that it calls would change the result.
     """
     return lambda function: StageKind(function, version, tuple(libraries))

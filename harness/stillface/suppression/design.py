@@ -15,7 +15,7 @@ from stillface.models import chat_checks, checks
 from stillface.models.handles import Model
 from stillface.models.stages import capture_prompts, capture_texts, describe_chat
 from stillface.store import Stage
-from stillface.study.stimuli import NEUTRAL, place_of
+from stillface.study.stimuli import BUNDLED_PAIRS, NEUTRAL, place_of
 from stillface.suppression import replies
 from stillface.suppression.conditions import Conditions
 from stillface.suppression.expression import MAX_FAILED_SHARE
@@ -49,6 +49,11 @@ class Suppression(Conditions):
     def check(self) -> None:
         """Raise `InputError` for whatever cannot be measured. No weights load, and findings are stored."""
         self.own_checkpoints  # noqa: B018
+        pairs = self.study.stimuli.pairs
+        if pairs and not pairs.match(BUNDLED_PAIRS) and self.written_pairs is None:
+            raise InputError(
+                f"{pairs} would go unused, since the study has its replies rewritten; see corpus.written"
+            )
         chat_checks.refuse_unfollowable(self.base_model)
         if self.ready_basis:
             self.lab.store.ensure([self.ready_basis])

@@ -24,6 +24,7 @@ from stillface.instruments.jacobian import prompt_jacobians
 from stillface.instruments.lens import PublishedLens, fit_lens, load_lens
 from stillface.models import adapters
 from stillface.models.capture import every_position
+from stillface.models.targets import lora_settings
 from stillface.store import Store
 
 DEPTH, WIDTH = 6, 64
@@ -90,7 +91,7 @@ def test_the_lens_includes_an_adapter_and_quantisation(store, quantization):
     settings = training(targets=("gate_proj", "up_proj", "down_proj"))
     with model.open() as network:
         base = prompt_jacobians(network, IDS)
-        with adapters.attached(network, LoraConfig(**adapters.lora_settings(network, settings))) as adapted:
+        with adapters.attached(network, LoraConfig(**lora_settings(network, settings))) as adapted:
             as_if_trained(adapted)
             ours, plain = prompt_jacobians(network, IDS), jacobian.plain_jacobians(network, IDS)
     assert gap(ours, plain) < 0.02 < gap(base, plain)

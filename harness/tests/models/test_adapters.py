@@ -5,7 +5,15 @@ import json
 import pytest
 import torch
 from models.builds import DEVICE, ROUNDING, TEXTS, as_if_trained, find, gap, logits_of
-from peft import IA3Config, LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
+from peft import (
+    AdaLoraConfig,
+    IA3Config,
+    LoraConfig,
+    PeftModel,
+    PromptTuningConfig,
+    VeraConfig,
+    get_peft_model,
+)
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
@@ -20,6 +28,8 @@ KINDS = {
     "modules_to_save": LoraConfig(**TARGETS, modules_to_save=["lm_head", "norm"]),
     "regex": LoraConfig(target_modules=r".*\.[03]\.self_attn\.[kv]_proj"),
     "embeddings": LoraConfig(target_modules=["embed_tokens", "lm_head"]),
+    "vera": VeraConfig(**TARGETS, d_initial=1.0),
+    "adalora": AdaLoraConfig(**TARGETS, total_step=10, lora_alpha=200),
     "ia3": IA3Config(**TARGETS, feedforward_modules=["down_proj"]),
 }
 
@@ -32,7 +42,8 @@ def adapter_of(shelf, tmp_path):
         adapted = as_if_trained(get_peft_model(plain, config)).eval()
         adapted.save_pretrained(tmp_path / "adapter")
         with torch.no_grad():
-            logits = adapted(input_ids=torch.tensor([base.chat.prompt(TEXTS[1])], device=DEVICE)).logits
+            ids = torch.tensor([base.chat.prompt(TEXTS[1])], device=DEVICE)
+            logits = adapted(input_ids=ids, use_cache=False).logits
         return base.treated_with(find_checkpoint(str(tmp_path / "adapter"), shelf)), logits
 
     return build
@@ -196,3 +207,21 @@ def test_another_format_or_a_trainers_folder_is_named_as_such(shelf, tmp_path, f
         (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
         find_checkpoint(str(tmp_path), shelf)
+
+
+@pytest.mark.parametrize("known", [[], [87]])
+def test_an_adapter_that_trains_an_added_tokens_embedding_gives_pefts_logits(base, shelf, tmp_path, known):
+    plain = AutoModelForCausalLM.from_pretrained(base.checkpoint.folder)
+    size = plain.config.vocab_size
+    plain.resize_token_embeddings(size + 1, mean_resizing=False)
+    config = LoraConfig(**TARGETS, trainable_token_indices=[size, *known])
+    adapted = as_if_trained(get_peft_model(plain, config)).eval()
+    adapted.save_pretrained(tmp_path)
+    expected = adapted(input_ids=torch.tensor([base.chat.prompt(TEXTS[1])])).logits[..., :size]
+    assert_acts_and_switches_off(base.treated_with(find_checkpoint(str(tmp_path), shelf)), expected)
+
+
+def test_an_adapter_that_repeats_blocks_is_refused(base, adapter_of):
+    treated, _ = adapter_of(base, LoraConfig(**TARGETS, layer_replication=[[0, 4], [2, 6]]))
+    with pytest.raises(InputError, match="repeats blocks"):
+        logits_of(treated)

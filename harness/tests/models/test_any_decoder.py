@@ -14,6 +14,7 @@ from stillface.models.checkpoints import find_checkpoint
 from stillface.models.gradients import Gradients
 from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example
+from stillface.models.targets import lora_settings
 
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 4, "num_attention_heads": 4}
 COMMON = {**SIZES, "num_key_value_heads": 2, "head_dim": 16}
@@ -124,7 +125,7 @@ def test_states_logits_replies_loss_and_gradients_are_those_of_the_libraries(fam
         sampler = Sampler(network, decoding(max_new_tokens=6), stop_ids={2})
         assert sampler.sample([Request(ids, 0) for ids in prompts]) == [reply.tolist() for reply in replies]
 
-        settings = adapters.lora_settings(network, training())
+        settings = lora_settings(network, training())
         with adapters.attached(network, LoraConfig(**settings)) as adapted:
             ours = {name: p for name, p in as_if_trained(adapted).named_parameters() if p.requires_grad}
             gradients = Gradients(network, [examples], list(ours.values()), checkpointing=False)
@@ -153,10 +154,10 @@ def test_states_logits_replies_loss_and_gradients_are_those_of_the_libraries(fam
 def test_phis_fused_projections_are_trained_and_a_named_target_must_exist(tmp_path, shelf):
     build("phi3", tmp_path, shelf)
     with find(tmp_path, shelf).open() as network:
-        targets = " ".join(adapters.lora_settings(network, training())["target_modules"])
+        targets = " ".join(lora_settings(network, training())["target_modules"])
         assert all(name in targets for name in ("qkv_proj", "gate_up_proj", "o_proj", "down_proj"))
         with pytest.raises(InputError, match=r"names q_proj, which is no module.*qkv_proj"):
-            adapters.lora_settings(network, training(targets=("q_proj", "o_proj")))
+            lora_settings(network, training(targets=("q_proj", "o_proj")))
 
 
 @pytest.fixture

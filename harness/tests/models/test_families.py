@@ -38,6 +38,7 @@ from stillface.models.paged import pool as paged_pool
 from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import prompt_spans, text_spans
+from stillface.models.targets import lora_settings
 
 PRECISIONS = {"fp32": {}, "bf16": {"dtype": "bfloat16"}, "nf4": {"dtype": "bfloat16", "quantization": "nf4"}}
 BUILDS = [f"{family}-fp32" for family in RANDOM + SAVED]
@@ -169,7 +170,7 @@ def test_remembered_conversations_continue_as_if_read_again(model, network):
 
 def test_training_has_the_loss_and_gradients_of_plain_peft(model, network, rounding):
     examples = [Example.of(model.chat, TEXTS[row], TEXTS[3 - row], complete=bool(row)) for row in (0, 2)]
-    settings = adapters.lora_settings(network, training())
+    settings = lora_settings(network, training())
     plain = as_if_trained(get_peft_model(network.model, LoraConfig(**settings)))
     try:
         with network.stock():

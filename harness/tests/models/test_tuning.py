@@ -22,6 +22,7 @@ from stillface.models import adapters, loading, lora, products
 from stillface.models.chat import Chat
 from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import sample_replies
+from stillface.models.targets import lora_settings
 from stillface.models.tuning import learning_rate
 from stillface.study.loading import load_study
 
@@ -32,7 +33,7 @@ def model(tiny):
 
 
 def new_adapter(network, **changes):
-    return adapters.attached(network, LoraConfig(**adapters.lora_settings(network, training(**changes))))
+    return adapters.attached(network, LoraConfig(**lora_settings(network, training(**changes))))
 
 
 def test_16_one_end_token_and_no_prompt_token_is_trained_when_the_pad_is_the_end_token(model):

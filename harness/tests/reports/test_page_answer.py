@@ -25,7 +25,7 @@ def lead(report, experiment="suppression"):
 def test_the_released_runs_get_the_reading_that_the_docs_give():
     small, large = lead(released("full")), lead(released("full-360m"))
     assert "only afraid and sad reliably moved" in small
-    unspecific = "did not reliably move more than random or shuffled-label ones, so the shift is not shown"
+    unspecific = "did not reliably move more than random or shuffled-label ones, so that shift"
     assert all(unspecific in text for text in (small, large))
     assert "in 1 of 6 scenarios" in small
     assert "none of afraid, happy, sad and calm" in large

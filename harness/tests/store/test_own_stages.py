@@ -43,7 +43,7 @@ def test_stages_from_one_factory_differ_by_what_they_close_over(store):
     def scaled(scale):
         return staged(version=1)(lambda work: Result(facts={"value": scale}))("scaled")
 
-    assert [store.get(scaled(scale)).facts["value"] for scale in (1, 2)] == [1, 2]
+    assert [store.get(scaled(scale)).facts["value"] for scale in (1, 2, [3], [4])] == [1, 2, [3], [4]]
 
 
 def test_a_fine_tunes_key_has_pefts_version(store, monkeypatch):

@@ -37,3 +37,9 @@ def test_your_own_disclosures_take_the_papers_route_unless_you_bring_pairs(store
     pairs.write_text("prompt,warm,flat\nMy car is gone.,Oh no! Report it.,Report it.\n")
     with pytest.raises(InputError, match="not the text of a disclosure"):
         design(store, *mine, f"stimuli.pairs={pairs}")
+
+
+def test_your_own_pairs_are_not_passed_over_in_silence(store, tmp_path):
+    design(store).written_pairs.head(3).to_csv(tmp_path / "pairs.csv", index=False)
+    with pytest.raises(InputError, match="would go unused"):
+        design(store, f"stimuli.pairs={tmp_path / 'pairs.csv'}", "corpus.written=false").check()

@@ -179,8 +179,8 @@ def _none_of(claims: dict[str, Record]) -> str:
 def _as_a_whole(nulls: dict[str, Record]) -> str:
     if missed := [name for name, claim in nulls.items() if not holds(claim)]:
         return (
-            f"Overall the emotion directions did not reliably move more than {' or '.join(missed)} ones, so "
-            "the shift is not shown to be about emotion."
+            "Against the base model, the emotion directions overall did not reliably move more than "
+            f"{' or '.join(missed)} ones, so that shift by itself is not shown to be about emotion."
         )
     if nulls:
         return f"Overall the emotion directions moved more than {listed(nulls)} ones."
