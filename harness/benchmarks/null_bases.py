@@ -42,8 +42,8 @@ def main(width: int = 5120, layers: int = 23, prompts: int = 240) -> None:
     }
     basis = Result(facts={"layer": 0, "emotions": emotions})
     timed(read_random, basis=basis, **recipe, conditions=conditions, draws=DRAWS, seed=0)
-    shuffled = timed(shuffle_labels, **recipe, draws=DRAWS, seed=0)
-    timed(read_shuffled, shuffled=shuffled, **recipe, conditions=conditions)
+    timed(read_shuffled, basis=basis, **recipe, conditions=conditions, draws=DRAWS, seed=0)
+    timed(shuffle_labels, **recipe, draws=DRAWS, seed=0)
 
 
 if __name__ == "__main__":
