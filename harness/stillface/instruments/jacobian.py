@@ -15,12 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stillface.models import kernels
 from stillface.models.batches import budget_on_gpu, is_out_of_memory
-from stillface.models.compiling import compiled, compiles
+from stillface.models.fast import kernels
+from stillface.models.fast.compiling import compiled, compiles
+from stillface.models.fast.matmul import widened
 from stillface.models.network import Network
 from stillface.models.patches import replaced
-from stillface.models.products import widened
 
 # The first positions are attention sinks, and the last predicts nothing.
 SKIPPED = 16

@@ -20,7 +20,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from stillface.errors import InputError, first_line
-from stillface.models import lora
+from stillface.models.fast import lora
 from stillface.models.network import Network
 from stillface.store import Result
 

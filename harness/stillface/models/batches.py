@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from stillface.models.memory import release_gpu
+from stillface.models.fast.memory import release_gpu
 from stillface.models.network import Network
 from stillface.store import Result, Work
 

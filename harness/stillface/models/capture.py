@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from stillface.models import kernels, trees
 from stillface.models.batches import Arrays, by_length, header_length, run_batches
 from stillface.models.caches import continue_from, read_header
+from stillface.models.fast import kernels, trees
 from stillface.models.network import Network
 from stillface.store import Work
 

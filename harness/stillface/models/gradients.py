@@ -11,9 +11,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from stillface.models import attention, graphs, kernels
 from stillface.models.batches import is_out_of_memory
-from stillface.models.memory import release_gpu
+from stillface.models.fast import attention, graphs, kernels
+from stillface.models.fast.memory import release_gpu
 from stillface.models.network import Network
 from stillface.models.scoring import IGNORED, Example, laid_out, log_probabilities, reply_log_probabilities
 
@@ -25,7 +25,7 @@ Batch = Sequence[Example]
 
 
 class Gradients:
-    """`economies` counts the times that memory ran out: first blocks are recomputed, then batches are halved.
+    """`oom_retries` counts how often memory ran out: first blocks are recomputed, then batches are halved.
 
     A GPU says when it is full, so there `checkpointing` waits until it is needed.
     """
@@ -37,11 +37,11 @@ class Gradients:
         trained: Sequence[Tensor],
         *,
         checkpointing: bool,
-        economies: int = 0,
+        oom_retries: int = 0,
     ) -> None:
         self.network, self.batches, self.trained = network, batches, trained
-        self.economies = max(
-            economies, len(RECOMPUTED_EVERY) * (checkpointing and network.device.type != "cuda")
+        self.oom_retries = max(
+            oom_retries, len(RECOMPUTED_EVERY) * (checkpointing and network.device.type != "cuda")
         )
         self._replays: dict[tuple[int, int], tuple[list[Tensor], graphs.Pass]] = {}
         self._can_record = graphs.can_record(network)
@@ -50,7 +50,7 @@ class Gradients:
 
     @property
     def halvings(self) -> int:
-        return max(0, self.economies - len(RECOMPUTED_EVERY))
+        return max(0, self.oom_retries - len(RECOMPUTED_EVERY))
 
     def compute(self, batch: Batch, *, seed: int) -> Tensor:
         """The mean loss. Its gradient is left in the parameters, and `seed` decides the dropout."""
@@ -58,10 +58,10 @@ class Gradients:
             try:
                 return self._attempt(batch, seed)
             except RuntimeError as error:
-                exhausted = self.economies >= len(RECOMPUTED_EVERY) and 2**self.halvings >= len(batch)
+                exhausted = self.oom_retries >= len(RECOMPUTED_EVERY) and 2**self.halvings >= len(batch)
                 if exhausted or not is_out_of_memory(error):
                     raise
-            self.economies += 1
+            self.oom_retries += 1
             self._replays.clear()
             release_gpu()
 
@@ -73,8 +73,8 @@ class Gradients:
                 stack.enter_context(kernels.fused(network))
                 if network.is_known:
                     stack.enter_context(network.attending(attention.GROUPED))
-                if self.economies:
-                    stack.enter_context(network.recomputing(every=RECOMPUTED_EVERY[: self.economies][-1]))
+                if self.oom_retries:
+                    stack.enter_context(network.recomputing(every=RECOMPUTED_EVERY[: self.oom_retries][-1]))
                 if replays:
                     self._record()
             torch._foreach_zero_([parameter.grad for parameter in self.trained])  # type: ignore[misc]
@@ -87,7 +87,7 @@ class Gradients:
         for start in range(0, len(batch), size):
             # A block is recomputed after the pass has ended, when a tree's attention is no longer in place.
             scores = reply_log_probabilities(
-                self.network, batch[start : start + size], share=not self.economies
+                self.network, batch[start : start + size], share=not self.oom_retries
             )
             losses.append(_backward(scores, tokens))
         return torch.stack(losses).sum()

@@ -13,9 +13,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAn
 
 from stillface import hub
 from stillface.errors import InputError, first_line
-from stillface.models import memory, products, random, self_check
+from stillface.models import random, self_check
 from stillface.models.chat import Chat
 from stillface.models.checkpoints import Checkpoint
+from stillface.models.fast import matmul, memory
 from stillface.models.network import Network
 from stillface.models.patches import replaced
 from stillface.study.files import read_json
@@ -127,7 +128,7 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
             'set model.quantization = "nf4", or make more GPUs visible'
         )
     if settings.fast:
-        products.widen_linear_layers(model)
+        matmul.widen_linear_layers(model)
     for module in model.modules():
         # bitsandbytes repacks NF4 weights at the first CPU inference, and later gradients are silently wrong.
         if hasattr(module, "support_avx512bf16_for_cpu"):

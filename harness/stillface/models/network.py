@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from stillface.errors import InputError
-from stillface.models import attention
+from stillface.models.fast import attention
 from stillface.models.patches import replaced
 
 BLOCK_NAMES = ("layers", "h", "blocks")

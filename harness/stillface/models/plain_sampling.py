@@ -8,9 +8,9 @@ from transformers import DynamicCache
 
 from stillface.models.batches import Arrays, run_batches
 from stillface.models.caches import read_into
-from stillface.models.drawing import draw
 from stillface.models.network import Network
 from stillface.models.replies import Request
+from stillface.models.token_sampling import draw
 from stillface.store import Work
 from stillface.study.fields import Decoding
 

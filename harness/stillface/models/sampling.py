@@ -1,6 +1,6 @@
 """Sampling in a pool of rows. A distinct prompt is read once, and a finished row takes the next request.
 
-A model on one GPU is sampled by `models.paged`, and any other by `models.pool`.
+A model on one GPU is sampled by `fast.paged`, and any other by `fast.pool`.
 """
 
 import time
@@ -9,17 +9,18 @@ from functools import partial
 
 import torch
 
-from stillface.models import caches, kernels
+from stillface.models import caches
 from stillface.models.batches import free_on_gpu, header_length, is_out_of_memory
 from stillface.models.budgets import PROMPTS_PER_READ, sampling_rows
 from stillface.models.caches import Prefix
-from stillface.models.drawing import draw
+from stillface.models.fast import kernels
+from stillface.models.fast.paged import pool as paged_pool
+from stillface.models.fast.paged import scheduler
+from stillface.models.fast.pool import Pool, keeps_its_shape
 from stillface.models.network import Network
-from stillface.models.paged import pool as paged_pool
-from stillface.models.paged import scheduler
 from stillface.models.plain_sampling import sample_plainly
-from stillface.models.pool import Pool, keeps_its_shape
 from stillface.models.replies import Draft, Progress, Request
+from stillface.models.token_sampling import draw
 from stillface.store import Work
 from stillface.study.fields import Decoding
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stillface.models import trees
 from stillface.models.chat import Chat
+from stillface.models.fast import trees
 from stillface.models.network import Network
 
 # A target that scores zero.

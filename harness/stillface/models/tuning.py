@@ -51,9 +51,9 @@ def train_adapter(
             )
             snapshot = work.restore("progress")
             losses = _resume(snapshot, trained, optimizer)
-            economies = snapshot.facts["economies"] if snapshot else 0
+            oom_retries = snapshot.facts["oom_retries"] if snapshot else 0
             gradients = Gradients(
-                network, batches, trained, checkpointing=settings.checkpointing, economies=economies
+                network, batches, trained, checkpointing=settings.checkpointing, oom_retries=oom_retries
             )
             saved = time.monotonic()
             adapted.train()
@@ -69,12 +69,12 @@ def train_adapter(
                 if time.monotonic() - saved > CHECKPOINT_SECONDS:
                     work.save(
                         "progress",
-                        _snapshot(trained, optimizer, losses=losses, economies=gradients.economies),
+                        _snapshot(trained, optimizer, losses=losses, oom_retries=gradients.oom_retries),
                     )
                     saved = time.monotonic()
             weights = {name: _array(tensor) for name, tensor in adapters.get_weights(adapted).items()}
     facts = {"lora": lora, "examples": len(examples), "losses": [round(loss, 4) for loss in losses]}
-    facts["recomputed"] = bool(gradients.economies)
+    facts["recomputed"] = bool(gradients.oom_retries)
     if gradients.halvings:
         facts["batches_halved"] = gradients.halvings
     return Result(arrays=weights, facts=facts)

@@ -41,6 +41,11 @@ class WatchedStore(Store):
 
 
 class Run:
+    """How a fixture gets a measurement. What passes through here is archived, so `verify` can replay it.
+
+    readings = run.table(suppression.base_readings)
+    """
+
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
         self._entries: list[Entry] = []
@@ -80,7 +85,7 @@ class Run:
         self._entries.append(("figures", name, plain(value)))
 
     def if_recorded(self) -> AbstractContextManager[None]:
-        """Around what only describes. A replay leaves the block where its source lacks a measurement."""
+        """Wrap descriptive statistics in this. A replay skips the block if it lacks the measurement."""
         return suppress(Unrecorded)
 
     @contextmanager

@@ -57,7 +57,7 @@ def block_off_by_one(patch):
 def attention_to_later_tokens(patch):
     from transformers import AttentionInterface
 
-    from stillface.models.attention import grouped_attention
+    from stillface.models.fast.attention import grouped_attention
 
     def unmasked(_module, query, key, value, _mask, **options):
         return grouped_attention(query, key, value, None, **options), None

@@ -10,8 +10,9 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from stillface.models import compiling, random
+from stillface.models import random
 from stillface.models.checkpoints import find_checkpoint
+from stillface.models.fast import compiling
 from stillface.models.handles import Model
 from stillface.models.stages import fine_tune
 from stillface.store import Observer, Result, staged

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from stillface.models import drawing
+from stillface.models import token_sampling
 
 
 def attend(query, key, value, *, cache, tables, positions, scaling, window, softcap):
@@ -22,4 +22,6 @@ def attend(query, key, value, *, cache, tables, positions, scaling, window, soft
 
 def draw(logits, decoding, *, seeds, positions):
     pairs = zip(seeds.abs().tolist(), positions.abs().tolist(), strict=True)
-    return seeds.new_tensor(drawing.draw(logits, decoding, [np.random.default_rng(pair) for pair in pairs]))
+    return seeds.new_tensor(
+        token_sampling.draw(logits, decoding, [np.random.default_rng(pair) for pair in pairs])
+    )

@@ -175,9 +175,9 @@ def gone(*_arguments, **_options):
 @pytest.mark.parametrize(
     ("target", "broken", "reason"),
     [
-        ("stillface.models.pool.cache_of", gone, "a private name has gone"),
+        ("stillface.models.fast.pool.cache_of", gone, "a private name has gone"),
         (
-            "stillface.models.attention.grouped_attention",
+            "stillface.models.fast.attention.grouped_attention",
             lambda q, *_, **__: q.transpose(1, 2),
             "differ from",
         ),

@@ -20,25 +20,16 @@ from models.builds import (
 )
 from peft import LoraConfig, get_peft_model
 
-from stillface.models import (
-    adapters,
-    attention,
-    batches,
-    budgets,
-    caches,
-    checks,
-    plain_sampling,
-    sampling,
-    trees,
-)
+from stillface.models import adapters, batches, budgets, caches, checks, plain_sampling, sampling
 from stillface.models.capture import Span, capture, capture_plainly
-from stillface.models.drawing import draw
+from stillface.models.fast import attention, trees
+from stillface.models.fast.paged import pool as paged_pool
 from stillface.models.gradients import Gradients
-from stillface.models.paged import pool as paged_pool
 from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import prompt_spans, text_spans
 from stillface.models.targets import lora_settings
+from stillface.models.token_sampling import draw
 
 PRECISIONS = {"fp32": {}, "bf16": {"dtype": "bfloat16"}, "nf4": {"dtype": "bfloat16", "quantization": "nf4"}}
 BUILDS = [f"{family}-fp32" for family in RANDOM + SAVED]
@@ -183,9 +174,9 @@ def test_training_has_the_loss_and_gradients_of_plain_peft(model, network, round
         trained = [parameter for parameter in adapted.parameters() if parameter.requires_grad]
         # On a GPU the batch replays the graph of one with more tokens, after that of another shape.
         others = [examples[:1], [Example(e.prompt[1:], [*e.reply, 7]) for e in examples]]
-        for economies in range(4):
+        for oom_retries in range(4):
             gradients = Gradients(
-                network, [examples, *others], trained, checkpointing=False, economies=economies
+                network, [examples, *others], trained, checkpointing=False, oom_retries=oom_retries
             )
             gradients.compute(others[0], seed=0)
             assert gap(gradients.compute(examples, seed=0), expected) < rounding

@@ -11,7 +11,7 @@ from models.builds import DEVICE, RANDOM, decoding, gap, generated
 from models.test_sampling import sorted_definition
 
 from stillface.models import budgets
-from stillface.models.paged import pool, scheduler
+from stillface.models.fast.paged import pool, scheduler
 from stillface.models.sampling import Request, Sampler
 
 HAS_KERNELS = DEVICE == "cuda" or "TRITON_INTERPRET" in os.environ

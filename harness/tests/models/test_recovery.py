@@ -7,8 +7,9 @@ import pytest
 import torch
 from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap, tune
 
-from stillface.models import batches, budgets, sampling, trees, tuning
-from stillface.models.paged import scheduler
+from stillface.models import batches, budgets, sampling, tuning
+from stillface.models.fast import trees
+from stillface.models.fast.paged import scheduler
 from stillface.models.patches import replaced
 from stillface.models.stages import capture_texts, sample_replies
 from stillface.store import Observer, Result, Store, staged

@@ -7,10 +7,10 @@ import pytest
 import torch
 from models.builds import DEVICE, TEXTS, decoding, find
 
-from stillface.models import budgets, drawing
-from stillface.models.drawing import draw
+from stillface.models import budgets, token_sampling
 from stillface.models.patches import replaced
 from stillface.models.stages import sample_replies
+from stillface.models.token_sampling import draw
 
 
 def sorted_definition(logits, *, temperature, top_k, top_p):
@@ -52,7 +52,7 @@ def configured(saved, shelf, tmp_path):
     ("temperature", "top_k", "top_p"), [(1, 0, 1), (0.7, 0, 0.9), (1, 5, 1), (1.5, 8, 0.6), (1, 99, 0.01)]
 )
 def test_draws_follow_the_sorted_definition(temperature, top_k, top_p, monkeypatch):
-    monkeypatch.setattr(drawing, "BLOCK", 5)
+    monkeypatch.setattr(token_sampling, "BLOCK", 5)
     settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     generator, draws = np.random.default_rng(0), 20_000
     logits = generator.normal(size=24)

@@ -11,8 +11,8 @@ import torch
 from models.builds import DEVICE, ROUNDING, gap
 from transformers.models.qwen3_5.modeling_qwen3_5 import torch_chunk_gated_delta_rule
 
-from stillface.models import kernels, recurrence, trees
 from stillface.models.capture import Span, capture, capture_plainly
+from stillface.models.fast import kernels, recurrence, trees
 
 # One text is shorter than the convolution, and one is longer than a chunk of the recurrence.
 TEXTS = [list(range(start, start + length)) for start, length in ((10, 9), (30, 2), (40, 70), (120, 1))]

@@ -18,8 +18,9 @@ from peft import LoraConfig
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stillface.errors import InputError
-from stillface.models import adapters, loading, lora, products
+from stillface.models import adapters, loading
 from stillface.models.chat import Chat
+from stillface.models.fast import lora, matmul
 from stillface.models.scoring import Example, reply_log_probabilities
 from stillface.models.stages import sample_replies
 from stillface.models.targets import lora_settings
@@ -173,7 +174,7 @@ def test_bf16_products_through_float32_give_the_same_states_and_gradients(tiny, 
     model, results = tiny("qwen2", dtype="bfloat16"), []
     examples = [Example.of(model.chat, TEXTS[1], TEXTS[2], complete=True)]
     for lacking in (False, True):
-        monkeypatch.setattr(products, "lacks_bfloat16", lambda lacking=lacking: lacking)
+        monkeypatch.setattr(matmul, "lacks_bfloat16", lambda lacking=lacking: lacking)
         loading.evict()
         with model.open() as network, new_adapter(network) as adapted:
             as_if_trained(adapted)

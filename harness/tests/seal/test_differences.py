@@ -119,11 +119,11 @@ def test_a_hub_model_with_no_revision_is_sealed_at_its_commit(unsealed, monkeypa
     ]
 
 
-def test_analysis_code_is_sealed_and_the_command_line_is_not(sealed, tmp_path, monkeypatch):
+def test_analysis_code_is_sealed_and_the_command_line_and_fast_paths_are_not(sealed, tmp_path, monkeypatch):
     library = shutil.copytree(files.LIBRARY, tmp_path / "library", ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(files, "LIBRARY", library)
     assert all((library / part).exists() for part in files.ANALYSIS)
-    for name in ("cli/plan.py", "reports/lines.py", "statistics/estimates.py"):
+    for name in ("cli/plan.py", "reports/lines.py", "models/fast/graphs.py", "statistics/estimates.py"):
         (library / name).write_text("")
     assert sealed.prereg()["differences"] == [
         "The library's analysis code was changed: statistics/estimates.py."

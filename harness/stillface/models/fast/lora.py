@@ -12,7 +12,7 @@ import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from stillface.models.products import widened
+from stillface.models.fast.matmul import widened
 
 ADAPTER = "default"
 

@@ -13,8 +13,8 @@ import numpy as np
 from stillface.models import budgets, caches
 from stillface.models.batches import free_on_gpu
 from stillface.models.caches import Prefix
+from stillface.models.fast.paged.pool import IDLE, PAGE, PagedPool
 from stillface.models.network import Network
-from stillface.models.paged.pool import IDLE, PAGE, PagedPool
 from stillface.models.replies import Request
 from stillface.study.fields import Decoding
 

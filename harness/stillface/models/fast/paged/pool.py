@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
-from stillface.models import attention, compiling, graphs
 from stillface.models.budgets import TILE_ROWS
 from stillface.models.caches import Prefix, attending_layers, cache_of
+from stillface.models.fast import attention, compiling, graphs
 from stillface.models.network import Network
 from stillface.study.fields import Decoding
 
@@ -32,7 +32,7 @@ def suits(network: Network) -> bool:
 
 def load_kernels() -> Any:
     """Imported late, since a machine with no GPU has no Triton."""
-    return import_module("stillface.models.paged.kernels")
+    return import_module("stillface.models.fast.paged.kernels")
 
 
 @contextmanager

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 
-from stillface.models import attention, flash, kernels
 from stillface.models.batches import PADDING, Plan, budget_on_gpu, common_length
 from stillface.models.caches import attending_layers, attends_to_everything
+from stillface.models.fast import attention, flash, kernels
 from stillface.models.network import Network
 
 # Larger than a batch, since each new pass reads the trunk again.

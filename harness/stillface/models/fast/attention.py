@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
-from stillface.models.products import widened
+from stillface.models.fast.matmul import widened
 
 GROUPED, GIVEN = "stillface_grouped", "stillface_given"
 # Those whose attention has no term beyond a scale, a window and a soft cap. Others keep their own.

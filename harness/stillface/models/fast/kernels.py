@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from stillface.models import recurrence
-from stillface.models.compiling import compiled, compiles, of_any_size, with_any_rows
+from stillface.models.fast import recurrence
+from stillface.models.fast.compiling import compiled, compiles, of_any_size, with_any_rows
+from stillface.models.fast.matmul import laid_out_forwards
 from stillface.models.network import Network
 from stillface.models.patches import replaced
-from stillface.models.products import laid_out_forwards
 
 # Each width, with and without gradients, is a variant of one compiled function.
 VARIANTS = 64

@@ -2,14 +2,15 @@ import pytest
 import torch
 from models.builds import TEXTS, find, gap
 
-from stillface.models import attention, kernels, loading, products
+from stillface.models import loading
+from stillface.models.fast import attention, kernels, matmul
 
 
 @torch.no_grad()
 def test_laid_out_weights_give_the_plain_products_and_follow_an_edit(store):
     model = find("random:qwen2", store, dtype="bfloat16", device="cpu")
     with model.open() as network:
-        if not list(products.laid_out_forwards(network.model)):
+        if not list(matmul.laid_out_forwards(network.model)):
             pytest.skip("this CPU has no bfloat16 kernels")
         ids, results = network.padded([model.chat.prompt(TEXTS[2])]), []
         for _ in range(2):

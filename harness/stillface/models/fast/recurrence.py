@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers.activations import ACT2FN
 
-from stillface.models.compiling import compiled, of_any_size, with_any_rows
+from stillface.models.fast.compiling import compiled, of_any_size, with_any_rows
 
 # Added under the root when a head is scaled to unit length, as both libraries do.
 NORM_FLOOR = 1e-6

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers.cache_utils import DynamicLayer
 
-from stillface.models import attention, flash, graphs
 from stillface.models.caches import Layers, Prefix, attending_layers, cache_of
+from stillface.models.fast import attention, flash, graphs
 from stillface.models.network import Network
 
 # Off the GPU attention reads the whole buffer, so it grows by this many tokens at a time.
