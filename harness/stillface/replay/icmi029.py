@@ -36,7 +36,9 @@ SYSTEM_PROMPTS = {"base": "none", "instructed": "the flat instruction", "neutral
 NEEDS_ACTIVATIONS = {
     "basis": "naming each held-out narrative's emotion",
     "base_native_readings": "reading each prompt on the basis extracted again",
-    **dict.fromkeys(("random_null", "shuffled_null", "shuffled_bases"), "drawing null bases"),
+    **dict.fromkeys(
+        ("random_null", "shuffled_null", "sham_null", "planted_null", "shuffled_bases"), "drawing null bases"
+    ),
     "calibrated_basis": "the calibrated instrument",
     "base_reply_readings": "reading a fixed reply",
     "batching_check": "the noise floor",

@@ -144,7 +144,7 @@ def test_time_and_memory_follow_the_settings(loads_of):
     plain = loads_of(*LARGE)
     changed = loads_of(
         *LARGE,
-        "training.epochs=6",
+        "training.epochs=3",
         "sampling.base_samples=2",
         "basis.search=[1, 7]",
         "training.checkpointing=true",

@@ -129,7 +129,7 @@ def _capped(scores, SOFTCAP: tl.constexpr):
 
 
 def draw(logits: Tensor, decoding: Decoding, *, seeds: Tensor, positions: Tensor) -> Tensor:
-    """A token for each row, by the method of `models.drawing`, or -1 where the logits are not finite.
+    """A token for each row, by the method of `token_sampling`, or -1 where the logits are not finite.
 
     The random numbers are a function of the row's seed and position, so they need no state.
     """
