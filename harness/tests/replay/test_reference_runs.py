@@ -11,6 +11,8 @@ import pytest
 from replay.commands import editing, forging, verify
 
 from stillface import suite
+from stillface.lab import study_hash
+from stillface.study.schema import Study
 
 QUICK = suite.locate() / "reports" / "quick"
 pytestmark = pytest.mark.skipif(not QUICK.is_dir(), reason="the reference runs are in the checkout only")
@@ -25,10 +27,13 @@ def test_a_strangers_run_verifies_with_no_model_text_or_torch_and_nothing_is_wri
             claim["known_miss"] = False
         report["versions"]["stillface"] = version("stillface")
         report["files"] = {"report.html": report["files"]["report.html"]}
-        report["study"]["sha256"], report["exit_code"] = "0" * 64, 1
+        report["exit_code"] = 1
         report["study"]["model"]["id"] = report["model"]["id"] = "~/private/model"
         for stimuli in (report["study"]["stimuli"], report["study"]["express01"]["stimuli"]):
             stimuli |= {name: f"~/private/{name}" for name in stimuli if isinstance(stimuli[name], str)}
+        del report["study"]["sha256"]
+        settings = Study.model_validate(report["study"]).decisive_settings()
+        report["study"]["sha256"] = study_hash(settings, report["stimuli"])
     before = sorted(tmp_path.rglob("*"))
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-c", "from stillface.cli import main; main()", "verify", "run"],
@@ -76,7 +81,7 @@ def tampered(tmp_path_factory):
         # What another version's report lacks is only noted.
         report["versions"]["stillface"] = version("stillface")
         del report["express01"]["rows"]
-        del report["tables"]["ribbons"]
+        del report["tables"]["capacity_contrasts"]
     return verify(run, cwd=run)
 
 
@@ -89,7 +94,7 @@ def tampered(tmp_path_factory):
         ("tables/anchor_check.parquet is altered",),
         ("afraid_rises.estimate",),
         ("calm_falls.interval[1]",),
-        ("sad_rises.n is 121", "recomputes as 120"),
+        ("sad_rises.n is 61", "recomputes as 60"),
         ("seeds_agree.rule", "> 0.99"),
         ("happy_falls.hypothesis",),
         ("composure_declines.seeds[1].estimate is 0.5",),
@@ -100,7 +105,7 @@ def tampered(tmp_path_factory):
         ("suppression.replies.base.emotionality",),
         ("express01.pooled_mae.flattering", "nothing recomputes it"),
         ("express01.rows is not in the report",),
-        ("the table ribbons", "not listed"),
+        ("capacity_contrasts", "not in the report"),
     ],
     ids=lambda texts: texts[0],
 )
