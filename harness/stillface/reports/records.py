@@ -36,4 +36,4 @@ def count_verdicts(claims: Iterable[Mapping[str, Any]]) -> str:
 
 def first_part(claim: Mapping[str, Any]) -> Mapping[str, Any]:
     """The statistic that the nulls and the sham are given for. The headline may be a later part."""
-    return claim["parts"][0] if claim["parts"] else claim
+    return (claim.get("parts") or [claim])[0]
