@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from stillface.reports.page.wording import Record, interval, listed, number
+from stillface.reports.records import first_part
 from stillface.statistics.verdicts import Verdict
 
 
@@ -38,19 +39,15 @@ class Evidence:
     def get(self, name: str, rule: str | None = None) -> Record | None:
         """With a `rule`, only if the claim has it, or had too little data to reach any."""
         claim = self.claims.get(name)
-        return claim if claim and (rule is None or _first_rule(claim) in (rule, None)) else None
+        return claim if claim and (rule is None or first_part(claim)["rule"] in (rule, None)) else None
 
     def family(self, name: str, *rules: str) -> dict[str, Record]:
         """A parametrised claim, by its parameter."""
         return {
             key[len(name) + 1 : -1]: claim
             for key, claim in self.claims.items()
-            if key.startswith(f"{name}[") and _first_rule(claim) in (*rules, None)
+            if key.startswith(f"{name}[") and first_part(claim)["rule"] in (*rules, None)
         }
-
-
-def _first_rule(claim: Record) -> str | None:
-    return (claim["parts"] or [claim])[0]["rule"]
 
 
 def altered(report: Record) -> set[str]:
