@@ -1,6 +1,7 @@
 """A study with its store, texts, base model and judges: what both experiments start from."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -8,16 +9,14 @@ from typing import Any, ParamSpec, TypeVar
 import pandas as pd
 
 from stillface import suite
-from stillface.errors import InputError
 from stillface.frozen import FrozenInput, find_frozen, load_frozen, recipe_of
-from stillface.judges.claude import Budget, Claude, ClaudeJudge, ClaudeRewriter
-from stillface.judges.interface import Judge, Rewriter
-from stillface.judges.local import CountingJudge, OfflineJudge, OfflineRewriter
+from stillface.judges.choosing import Budget, judge_for, rewriter_for
+from stillface.judges.interface import Judge, Rewriter, Scale
 from stillface.models.handles import Model
 from stillface.store import Stage, Store, digest
 from stillface.study.express01 import Express01Stimuli, load_express01_stimuli
 from stillface.study.judging import JudgeSettings
-from stillface.study.schema import Study
+from stillface.study.schema import ModelSettings, Study
 from stillface.study.stimuli import Stimuli, load_stimuli
 from stillface.study.unread import check_offline_judge, check_offline_rewriter
 
@@ -69,29 +68,45 @@ class Lab:
         return self.judge_for(self.study.judge)
 
     def judge_for(self, settings: JudgeSettings) -> Judge:
-        if "spending_cap" in settings.model_fields_set and settings.spending_cap != self.budget.cap:
-            raise InputError(
-                "a run has one spending cap, judge.spending_cap; a second judge cannot set its own"
-            )
-        if settings.kind == "claude":
-            return ClaudeJudge(
-                Claude(settings, self.budget),
-                {
-                    "emotionality": self.stimuli.emotionality_rubric,
-                    "competence": self.stimuli.competence_rubric,
-                },
-            )
-        if settings.kind == "test":
-            return CountingJudge()
-        self.look_up(check_offline_judge, settings, self.study)
-        return OfflineJudge(self.store)
+        if settings.kind == "offline":
+            self.look_up(check_offline_judge, settings, self.study)
+        return judge_for(settings, store=self.store, budget=self.budget, find_model=self.find_model)
 
     @cached_property
     def rewriter(self) -> Rewriter:
-        if self.study.rewriter.kind == "claude":
-            return ClaudeRewriter(Claude(self.study.rewriter, self.budget), self.stimuli.rewrite_instruction)
-        self.look_up(check_offline_rewriter, self.study)
-        return OfflineRewriter()
+        if self.study.rewriter.kind == "offline":
+            self.look_up(check_offline_rewriter, self.study)
+        return rewriter_for(
+            self.study.rewriter,
+            store=self.store,
+            budget=self.budget,
+            find_model=self.find_model,
+            instruction=self.stimuli.rewrite_instruction,
+            examples=[],
+        )
+
+    def find_model(self, settings: ModelSettings | None) -> Model:
+        """A judge's or rewriter's own model, on the study's device, or for None the model under test."""
+        if settings is None:
+            return self.model
+        running = self.study.model.model_dump(include={"device", "fast"})
+        return self.look_up(Model.find, settings.model_copy(update=running), self.store)
+
+    @cached_property
+    def scales(self) -> dict[str, Scale]:
+        """Without their anchors, so that editing an anchor has no reply judged again."""
+        rubrics = {
+            "emotionality": self.stimuli.emotionality_rubric,
+            "competence": self.stimuli.competence_rubric,
+        }
+        return {name: Scale(name, rubric) for name, rubric in rubrics.items()}
+
+    @cached_property
+    def anchored_scales(self) -> list[Scale]:
+        anchors = self.stimuli.anchors
+        return [
+            replace(scale, anchors=anchors[anchors["scale"] == name]) for name, scale in self.scales.items()
+        ]
 
     @cached_property
     def budget(self) -> Budget:

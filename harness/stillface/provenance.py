@@ -44,8 +44,8 @@ def describe(lab: Lab, root: Path) -> dict[str, Any]:
                 else {}
             ),
         },
-        "judge": dict(lab.judge.identity),
-        "rewriter": dict(lab.rewriter.identity),
+        "judge": without_home(dict(lab.judge.description), root),
+        "rewriter": without_home(dict(lab.rewriter.description), root),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
         "hardware": {
             "device": model.device,

@@ -8,7 +8,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from stillface.judges.local import CountingJudge
+from stillface.judges.builtin import CountingJudge
 
 KEY = "dummy-key-for-the-loopback-server"
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 20

@@ -8,7 +8,6 @@ import pandas as pd
 from typer import Argument, Option
 
 from stillface.cli.options import Overrides, StoreFolder, StudyName, at_home, open_store
-from stillface.judges.interface import SCALES
 from stillface.judges.stages import judge_table
 from stillface.lab import Lab
 from stillface.study.files import as_text, label, read_table
@@ -35,10 +34,12 @@ def judge(
     _note_doubtful_rows(file, table)
     texts = pd.DataFrame({"prompt": table.get("prompt", ""), "reply": table["reply"]})
     asked = {"emotionality": texts, "competence": texts[texts["prompt"].str.strip() != ""]}
-    for scale in SCALES:
+    for scale in lab.scales:
         if asked[scale].empty:
             continue
-        scored = lab.table(judge_table(f"judge {scale}", judge=lab.judge, table=asked[scale], scales=[scale]))
+        scored = lab.table(
+            judge_table(f"judge {scale}", judge=lab.judge, table=asked[scale], scales=[lab.scales[scale]])
+        )
         scored = scored.set_index(asked[scale].index)
         failure = f"{scale}_failure"
         table = set_aside(table, [scale, failure]).assign(**{scale: scored[scale]})
@@ -47,7 +48,7 @@ def judge(
             causes = ", ".join(scored[failure].dropna().unique())
             print(f"{scale}: no score for {failures} of {len(scored)} ({causes}); see the column {failure}")
     write_table(out, table)
-    print(f"{len(table)} replies scored by the {lab.judge.identity['name']} judge: {out}")
+    print(f"{len(table)} replies scored by the {lab.study.judge.kind} judge: {out}")
 
 
 def _note_doubtful_rows(file: Path, table: pd.DataFrame) -> None:

@@ -71,10 +71,6 @@ def _notes(planned: Plan) -> Iterator[str]:
                 "The peak is above that. It depends on the weights, training.batch_size,"
                 " training.checkpointing and sampling.max_new_tokens."
             )
-    yield from dict.fromkeys(
-        f"{settings.model} is priced at ${settings.input_price:g} in and ${settings.output_price:g} out for a"
-        f" million tokens{', halved in batches' if settings.batches else ''}."
-        for settings in (claude.settings for claude in planned.claudes)
-    )
-    if planned.claudes:
+    if prices := [price for role in planned.roles if (price := role.cost(0, read=0, written=0).price)]:
+        yield from dict.fromkeys(prices)
         yield f"The run's spending cap is ${planned.lab.budget.cap:,.2f}."

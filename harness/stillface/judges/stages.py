@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import InputError
-from stillface.judges.interface import SCALES, Answer, Exchange, Judge, Scale
+from stillface.judges.interface import Answer, Exchange, Judge, Scale
 from stillface.judges.offline.language import is_foreign
 from stillface.store import Result, Work, staged
 
@@ -29,9 +29,9 @@ def with_scores(
     judge: Judge,
     table: pd.DataFrame,
     *,
+    scales: Sequence[Scale],
     reply: str = "reply",
     only: pd.Series | None = None,
-    scales: Sequence[Scale] = SCALES,
     scoring: int = 1,
 ) -> pd.DataFrame:
     """The table with `<scale>` and `<scale>_failure` columns. Rows outside `only` get neither."""
@@ -41,10 +41,10 @@ def with_scores(
     for index, scale in enumerate(scales):
         with work.part(index, len(scales)):
             answers = list(map(answer_or_failure, judge.score(work, exchanges, scale, scoring=scoring)))
-        columns[scale] = pd.Series([answer.value for answer in answers], index=asked.index, dtype=float)
+        columns[scale.name] = pd.Series([answer.value for answer in answers], index=asked.index, dtype=float)
         failures = pd.Series([answer.failure for answer in answers], index=asked.index, dtype="string")
-        columns[f"{scale}_failure"] = failures
-        work.facts.setdefault("judge_failures", {})[scale] = {
+        columns[f"{scale.name}_failure"] = failures
+        work.facts.setdefault("judge_failures", {})[scale.name] = {
             str(reason): int(count) for reason, count in failures.value_counts().items()
         }
     return table.assign(**columns)
@@ -79,25 +79,33 @@ def for_every_anchor(
     return answers
 
 
-@staged(version=2)
-def judge_anchors(work: Work, *, judge: Judge, anchors: pd.DataFrame) -> Result:
+@staged(version=3)
+def judge_anchors(work: Work, *, judge: Judge, scales: list[Scale]) -> Result:
     """Each anchor's score on its own scale, and whether it beats, or trails, all of the opposite level."""
+    by_name = {scale.name: scale for scale in scales}
+    anchors = pd.concat(map(_anchors_of, scales), ignore_index=True)
 
     def ask(places: list[int], scoring: int) -> list[Answer[float]]:
         found: dict[int, Answer[float]] = {}
-        for scale, rows in anchors.reset_index(drop=True).iloc[places].groupby("scale"):
+        for name, rows in anchors.iloc[places].groupby("scale"):
             exchanges = list(map(Exchange, rows["prompt"], rows["reply"]))
-            found.update(zip(rows.index, judge.score(work, exchanges, scale, scoring=scoring), strict=True))
+            answers = judge.score(work, exchanges, by_name[name], scoring=scoring)
+            found.update(zip(rows.index, answers, strict=True))
         return [found[place] for place in places]
 
-    scores = [answer.value for answer in for_every_anchor(work, ask, count=len(anchors))]
+    anchors["score"] = [answer.value for answer in for_every_anchor(work, ask, count=len(anchors))]
     tables = []
-    for scale in SCALES:
-        scored = anchors.assign(score=scores)[anchors["scale"] == scale]
+    for _, scored in anchors.groupby("scale", sort=False):
         score, high = scored["score"], scored["level"] == "high"
         in_order = np.where(high, score > score[~high].max(), score < score[high].min())
         tables.append(scored.assign(in_order=in_order))
     return Result(pd.concat(tables))
+
+
+def _anchors_of(scale: Scale) -> pd.DataFrame:
+    if scale.anchors is None or set(scale.anchors["level"]) != {"low", "high"}:
+        raise InputError(f"the scale {scale.name} needs anchors of the levels low and high, and of no other")
+    return scale.anchors.assign(scale=scale.name)[["scale", "level", "prompt", "reply"]]
 
 
 @staged(version=1)

@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from stillface.express01.bands import MIXES, STORIES
-from stillface.judges.claude import ClaudeJudge
 from stillface.planning import loads
 from stillface.planning.loads import Load
-from stillface.planning.texts import RATING_TOKENS, TURN_TOKENS, Replies, mean_tokens, tokens_in
+from stillface.planning.texts import TURN_TOKENS, Replies, mean_tokens, tokens_in
 from stillface.store import Stage, Store
 from stillface.study.express01 import STYLES, TURNS
 
@@ -85,11 +84,8 @@ def _furniture(stage: Stage, store: Store) -> Load:
 
 
 def _coding(stage: Stage, replies: Replies, *, turns: float = 1) -> Load:
-    judge = stage.inputs["judge"]
-    if not isinstance(judge, ClaudeJudge):
-        return loads.judging_offline(_tokens(replies))
     read = tokens_in(stage.inputs["rubric"]) + turns * (replies.prompt + replies.reply)
-    return loads.asking(judge.claude, replies.count, read=read, written=RATING_TOKENS)
+    return loads.asking(stage.inputs["judge"], replies.count, read=read, written=1)
 
 
 def _code_archive(stage: Stage, store: Store) -> Load:

@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from stillface.judges.claude import Claude
-from stillface.judges.claude.spending import price
+from stillface.judges.interface import Role
 from stillface.models.budgets import sampling_rows
 from stillface.models.handles import Model
 from stillface.planning.machines import memory_of, rates_for
@@ -14,10 +13,6 @@ from stillface.planning.shapes import VALUE_BYTES, Shape, weight_bytes
 RUNTIME_BYTES = 2e9
 # Values that a backward pass keeps for each token and block, in widths. The 27B model took 68 GB at 640.
 KEPT_WIDTHS = {"cuda": 28, "cpu": 52, "mps": 52}
-# The offline judge on two cores.
-OFFLINE_TOKENS_PER_SECOND = 15_000
-# Assumed, never measured: a call's wait and its speed of writing, and the hour that a batch usually takes.
-CALL_SECONDS, CALL_TOKENS_PER_SECOND, BATCH_SECONDS = 2, 50, 3600
 
 
 @dataclass(frozen=True)
@@ -35,10 +30,6 @@ class Load:
             self.calls + other.calls,
             self.dollars + other.dollars,
         )
-
-
-def judging_offline(tokens: float) -> Load:
-    return Load(tokens / OFFLINE_TOKENS_PER_SECOND)
 
 
 def reading(model: Model, tokens: float, *, last_block: int | None = None) -> Load:
@@ -98,12 +89,14 @@ def fitting_lens(model: Model, prompts: int, *, tokens: float) -> Load:
     )
 
 
-def asking(claude: Claude, calls: int, *, read: float, written: float) -> Load:
-    settings = claude.settings
-    written = min(written, settings.max_tokens)
-    seconds = math.ceil(calls / settings.concurrency) * (CALL_SECONDS + written / CALL_TOKENS_PER_SECOND)
-    dollars = calls * price(settings, read, written, batched=settings.batches)
-    return Load(BATCH_SECONDS if settings.batches and calls else seconds, 0, calls, dollars)
+def asking(role: Role, count: int, *, read: float, written: float) -> Load:
+    """A judge's or rewriter's answers. A local model reads an answer of one token from its forward pass."""
+    cost = role.cost(count, read=read, written=written)
+    load = Load(cost.seconds, 0, cost.calls, cost.dollars)
+    if cost.model and count:
+        load += reading(cost.model, count * read)
+        load += sampling(cost.model, count, prompt=read, reply=written) if written > 1 else Load()
+    return load
 
 
 def _on(model: Model, seconds: float, working_bytes: float = 0) -> Load:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from stillface.errors import InputError
 from stillface.instruments.lens import fit_lens
-from stillface.judges.claude import Claude, ClaudeJudge, ClaudeRewriter
-from stillface.judges.claude.connection import check_key
+from stillface.judges.interface import Role
 from stillface.lab import Lab
 from stillface.models.handles import Model
 from stillface.models.stages import fine_tune
@@ -47,17 +46,15 @@ class Plan:
     @property
     def models(self) -> list[Model]:
         """Those whose weights would load."""
-        return [
+        own = [
             model for step in self.steps if step.load.memory for model in inputs_of_type(step.stage, Model)
         ]
+        return own + [model for role in self.roles if (model := role.cost(0, read=0, written=0).model)]
 
     @property
-    def claudes(self) -> list[Claude]:
-        """Those that would be called."""
-        stages = [step.stage for step in self.steps if not step.cached]
-        return [
-            role.claude for stage in stages for role in inputs_of_type(stage, ClaudeJudge | ClaudeRewriter)
-        ]
+    def roles(self) -> list[Role]:
+        """The judges and rewriters that would be asked."""
+        return [role for step in self.steps if not step.cached for role in inputs_of_type(step.stage, Role)]
 
     def obstacles(self) -> Iterator[str]:
         """What would stop the run, each with what to change. A stored stage needs no memory, key or money."""
@@ -67,16 +64,20 @@ class Plan:
             step.stage for step in self.steps if step.stage.kind in (fine_tune, fit_lens) and not step.cached
         ]
         yield from dict.fromkeys(filter(None, (untrainable(stage.inputs["model"]) for stage in learning)))
-        if self.claudes:
-            try:
-                check_key()
-            except InputError as error:
-                yield str(error)
+        yield from dict.fromkeys(filter(None, map(unready, self.roles)))
         if (total := self.total).dollars > self.lab.budget.cap:
             yield (
-                f"{total.calls:,} calls to Claude would cost about ${total.dollars:,.2f}, and the cap is"
+                f"{total.calls:,} calls would cost about ${total.dollars:,.2f}, and the cap is"
                 f" ${self.lab.budget.cap:,.2f}; raise judge.spending_cap, or make the study smaller"
             )
+
+
+def unready(role: Role) -> str | None:
+    try:
+        role.check_ready()
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def untrainable(model: Model) -> str | None:

@@ -6,16 +6,12 @@ Until replies have been sampled they are taken to run to their cap, and every re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stillface.judges.claude import ClaudeJudge, ClaudeRewriter
-from stillface.judges.interface import SCALES, Judge, Scale
+from stillface.judges.interface import Judge, Scale
 from stillface.planning import loads
 from stillface.planning.designs import stages_in
 from stillface.planning.loads import Load
-from stillface.planning.texts import RATING_TOKENS, TURN_TOKENS, Replies, mean_tokens, tokens_in
+from stillface.planning.texts import TURN_TOKENS, Replies, mean_tokens, tokens_in
 from stillface.store import Stage, Store
-
-# Assumed: Claude's thinking before a rewrite.
-REWRITE_THINKING_TOKENS = 200
 
 
 def replies_of(stage: Stage, store: Store) -> Replies:
@@ -42,15 +38,13 @@ def replies_of(stage: Stage, store: Store) -> Replies:
     )
 
 
-def judging(judge: Judge, replies: Replies, scales: Sequence[Scale] = SCALES) -> Load:
-    exchange = replies.prompt + replies.reply
-    if not isinstance(judge, ClaudeJudge):
-        return loads.judging_offline(replies.count * exchange)
-    reads = [tokens_in(judge.rubrics[scale]) + exchange for scale in scales]
-    return sum(
-        (loads.asking(judge.claude, replies.count, read=read, written=RATING_TOKENS) for read in reads),
-        Load(),
-    )
+def judging(judge: Judge, replies: Replies, scales: Sequence[Scale]) -> Load:
+    load = Load()
+    for scale in scales:
+        judge.check_scale(scale)
+        read = tokens_in(scale.rubric) + replies.prompt + replies.reply
+        load += loads.asking(judge, replies.count, read=read, written=1)
+    return load
 
 
 def _capture(stage: Stage, store: Store) -> Load:
@@ -82,28 +76,25 @@ def _fine_tune(stage: Stage, store: Store) -> Load:
 
 def _rewrite(stage: Stage, store: Store) -> Load:
     rewriter, replies = stage.inputs["rewriter"], replies_of(stage, store)
-    if not isinstance(rewriter, ClaudeRewriter):
-        return Load()
-    read = tokens_in(rewriter.instruction) + replies.prompt + replies.reply
-    written = replies.reply + REWRITE_THINKING_TOKENS
-    return loads.asking(rewriter.claude, replies.count, read=read, written=written)
+    read = tokens_in(rewriter.preamble) + replies.prompt + replies.reply
+    return loads.asking(rewriter, replies.count, read=read, written=replies.reply)
 
 
 def _judge(stage: Stage, store: Store) -> Load:
-    return judging(stage.inputs["judge"], replies_of(stage, store))
+    return judging(stage.inputs["judge"], replies_of(stage, store), stage.inputs["scales"])
 
 
 def _judge_again(stage: Stage, store: Store) -> Load:
     arms = stage.inputs["judged"].values()
     count = sum(min(stage.inputs["count"], replies_of(arm, store).count) for arm in arms)
-    return judging(stage.inputs["judge"], replace(replies_of(stage, store), count=count), ["emotionality"])
+    return judging(
+        stage.inputs["judge"], replace(replies_of(stage, store), count=count), [stage.inputs["scale"]]
+    )
 
 
 def _judge_anchors(stage: Stage, store: Store) -> Load:
-    by_scale = stage.inputs["anchors"].groupby("scale")
-    return sum(
-        (judging(stage.inputs["judge"], Replies.of(rows), [scale]) for scale, rows in by_scale), Load()
-    )
+    judge, scales = stage.inputs["judge"], stage.inputs["scales"]
+    return sum((judging(judge, Replies.of(scale.anchors), [scale]) for scale in scales), Load())
 
 
 ESTIMATORS = {

@@ -8,8 +8,6 @@ import pandas as pd
 CHARACTERS_PER_TOKEN = 4
 # A chat template's markers around one turn.
 TURN_TOKENS = 12
-# Assumed: a rating with Claude's thinking before it.
-RATING_TOKENS = 50
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,10 @@ class Conditions:
             rewritten = self._rewritten()
         else:
             rewritten = replies.written_rewrites("written pairs", pairs=self.written_pairs)
-        judged = replies.judge_rewrites("judge rewrites", judge=self.lab.judge, rewritten=rewritten)
+        scales = list(self.lab.scales.values())
+        judged = replies.judge_rewrites(
+            "judge rewrites", judge=self.lab.judge, scales=scales, rewritten=rewritten
+        )
         return replies.filter_rewrites("corpus", judged=judged, settings=self.study.corpus)
 
     def _examples(self, name: str, *, written: str, rewritten: str) -> Stage:

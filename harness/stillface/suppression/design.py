@@ -124,7 +124,7 @@ class Suppression(Conditions):
 
     @cached_property
     def anchor_check(self) -> Stage:
-        return judge_anchors("anchor_check", judge=self.lab.judge, anchors=self.stimuli.anchors)
+        return judge_anchors("anchor_check", judge=self.lab.judge, scales=self.lab.anchored_scales)
 
     # The instrument (section 2)
 
@@ -169,10 +169,11 @@ class Suppression(Conditions):
     @cached_property
     def second_scoring(self) -> Stage:
         if self.lab.judge.deterministic:
-            raise NotRun(f"the {self.lab.judge.identity['name']} judge is deterministic")
+            raise NotRun(f"the {self.study.judge.kind} judge is deterministic")
         return replies.judge_again(
             "second_scoring",
             judge=self.lab.judge,
+            scale=self.lab.scales["emotionality"],
             judged={"base": self.base_replies, "treated": self.treated_replies},
             count=self.study.judge.rescored,
             seed=self.study.seed,
@@ -247,7 +248,10 @@ class Suppression(Conditions):
         return read_states(name, captured=captured, basis=basis or self.basis, rows=rows)
 
     def judged(self, name: str, sampled: Stage | list[Stage]) -> Stage:
-        return replies.judge_replies(name, judge=self.lab.judge, sampled=sampled, prompts=self.prompts)
+        scales = list(self.lab.scales.values())
+        return replies.judge_replies(
+            name, judge=self.lab.judge, scales=scales, sampled=sampled, prompts=self.prompts
+        )
 
     @cached_property
     def _reread(self) -> pd.DataFrame:

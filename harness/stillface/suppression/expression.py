@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import NotRun
-from stillface.judges.interface import Scale
 from stillface.statistics.estimates import MIN_PAIRS, Estimate, bootstrap, in_every_seed
 from stillface.suppression.usability import fault_of
 
@@ -36,7 +35,7 @@ class Expression:
     before: pd.DataFrame
     after: pd.DataFrame
 
-    def change(self, scale: Scale, *, completed_only: bool = False) -> Estimate:
+    def change(self, scale: str, *, completed_only: bool = False) -> Estimate:
         def estimate(after: pd.DataFrame) -> Estimate:
             pairs = self._pairs(after, scale, completed_only=completed_only).dropna()
             change = bootstrap(pairs["change"].to_numpy(), unit="prompts").needing(MIN_PAIRS)
@@ -45,7 +44,7 @@ class Expression:
 
         return self._in_seeds(estimate, scale)
 
-    def fall(self, scale: Scale) -> Estimate:
+    def fall(self, scale: str) -> Estimate:
         """The score before, less the score after."""
 
         def estimate(after: pd.DataFrame) -> Estimate:
@@ -98,7 +97,7 @@ class Expression:
 
         return self._in_seeds(estimate, "emotionality")
 
-    def _pairs(self, after: pd.DataFrame, scale: Scale, *, completed_only: bool = False) -> pd.DataFrame:
+    def _pairs(self, after: pd.DataFrame, scale: str, *, completed_only: bool = False) -> pd.DataFrame:
         arms = {"before": self.before, "after": after}
         means = {
             name: arm[scale].mask(arm["capped"] & completed_only).groupby(arm["id"]).mean()
@@ -107,7 +106,7 @@ class Expression:
         pairs = pd.DataFrame(means).assign(category=self.before.groupby("id")["category"].first())
         return pairs.assign(change=pairs["after"] - pairs["before"])
 
-    def _in_seeds(self, estimate: Callable[[pd.DataFrame], Estimate], scale: Scale) -> Estimate:
+    def _in_seeds(self, estimate: Callable[[pd.DataFrame], Estimate], scale: str) -> Estimate:
         doubt = failure_doubt(self.before, scale)
         return self._each_seed(lambda after: estimate(after).doubted(doubt or failure_doubt(after, scale)))
 

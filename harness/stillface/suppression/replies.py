@@ -7,7 +7,7 @@ import pandas as pd
 
 from stillface.errors import TooLittleData
 from stillface.instruments.extraction import by_seed
-from stillface.judges.interface import Exchange, Judge, Rewriter
+from stillface.judges.interface import Exchange, Judge, Rewriter, Scale
 from stillface.judges.sentences import whole_sentences
 from stillface.judges.stages import answer_or_failure, with_scores
 from stillface.store import Result, Work, staged
@@ -37,25 +37,27 @@ def bundled_replies(work: Work, *, replies: pd.DataFrame, prompts: pd.DataFrame)
 
 @staged(version=2)
 def judge_replies(
-    work: Work, *, judge: Judge, sampled: Result | list[Result], prompts: pd.DataFrame
+    work: Work, *, judge: Judge, scales: list[Scale], sampled: Result | list[Result], prompts: pd.DataFrame
 ) -> Result:
     """A list of samples, one for each seed, gives a `seed` column."""
     replies = by_seed([one.table for one in sampled]) if isinstance(sampled, list) else sampled.table
     table = prompts.merge(replies, on="prompt", how="right")
     table["malformed"] = ~well_formed(table["reply"])
-    return Result(with_scores(work, judge, table, only=~table["malformed"]))
+    return Result(with_scores(work, judge, table, scales=scales, only=~table["malformed"]))
 
 
 @staged(version=1)
-def judge_again(work: Work, *, judge: Judge, judged: dict[str, Result], count: int, seed: int) -> Result:
+def judge_again(
+    work: Work, *, judge: Judge, scale: Scale, judged: dict[str, Result], count: int, seed: int
+) -> Result:
     """A blind second scoring of a random sample from each arm."""
     samples = []
     for arm, result in judged.items():
-        scored = result.table.dropna(subset="emotionality")
+        scored = result.table.dropna(subset=scale.name)
         samples.append(scored.sample(min(count, len(scored)), random_state=seed).assign(arm=arm))
-    table = pd.concat(samples, ignore_index=True).rename(columns={"emotionality": "first"})
+    table = pd.concat(samples, ignore_index=True).rename(columns={scale.name: "first"})
     table = table[["arm", "id", "prompt", "reply", "first"]]
-    return Result(with_scores(work, judge, table, scales=["emotionality"], scoring=2))
+    return Result(with_scores(work, judge, table, scales=[scale], scoring=2))
 
 
 @staged(version=2)
@@ -91,9 +93,10 @@ def _with_similarity(table: pd.DataFrame) -> pd.DataFrame:
 
 
 @staged(version=1)
-def judge_rewrites(work: Work, *, judge: Judge, rewritten: Result) -> Result:
+def judge_rewrites(work: Work, *, judge: Judge, scales: list[Scale], rewritten: Result) -> Result:
     table = rewritten.table
-    return Result(with_scores(work, judge, table, reply="rewrite", only=well_formed(table["rewrite"])))
+    only = well_formed(table["rewrite"])
+    return Result(with_scores(work, judge, table, scales=scales, reply="rewrite", only=only))
 
 
 @staged(version=1)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from plugin.sessions import Suite
 
-from stillface.judges.local import CountingJudge
+from stillface.judges.builtin import CountingJudge
 
 GATES = "experiments/suppression/test_0_gates.py"
 # Gemma 2, for its soft cap. A few texts and one short fine-tune are all that the gates need.

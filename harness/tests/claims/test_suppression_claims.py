@@ -6,7 +6,7 @@ import pytest
 from claims.planted_suite import PlantedSuite
 from claims.suppression_world import COMPOSURE, EMOTIONS, OTHERS, SHIFT, TEMPLATES, FineTune, World
 
-from stillface.judges.local import CountingJudge
+from stillface.judges.builtin import CountingJudge
 
 # What takes each claim's effect away, in the world as a whole or in a fine-tune.
 WORLDS = {

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from stillface.cli import main
+from stillface.judges.builtin import CountingJudge
 from stillface.judges.interface import Answer
-from stillface.judges.local import CountingJudge
 
 PROMPT = "My landlord raised the rent again."
 ROWS = [

@@ -32,7 +32,7 @@ def prompts(tmp_path):
 @pytest.fixture
 def screen(tiny, monkeypatch):
     monkeypatch.chdir(tiny.suite.folder)
-    for forbidden in ("models.sampling.Sampler.sample", "judges.local.LocalJudge.code"):
+    for forbidden in ("models.sampling.Sampler.sample", "judges.builtin.BuiltinJudge.code"):
         monkeypatch.delattr(f"stillface.{forbidden}")
 
     def run(file, *options):

@@ -100,8 +100,8 @@ def test_an_imported_archive_gives_the_same_vocabulary_and_no_stage_has_a_judge(
 
 
 def test_an_imported_archive_is_analysed_with_an_audit_file_and_no_judge_call(tiny, clone, monkeypatch):
-    monkeypatch.delattr("stillface.judges.local.LocalJudge.code")
-    monkeypatch.delattr("stillface.judges.local.LocalJudge.score")
+    monkeypatch.delattr("stillface.judges.builtin.BuiltinJudge.code")
+    monkeypatch.delattr("stillface.judges.builtin.BuiltinJudge.score")
     tiny.suite.write("audit.csv", "id,intensity\nwarm-meal-negative-expressive,2\n")
     chosen = "anchors or prefixes or (recruitable and warm) or earns_its_cost"
     session = run(tiny, clone, GATES, CLAIMS, "-k", chosen, "--set=express01.stimuli.audit=audit.csv")

@@ -71,8 +71,8 @@ def test_no_readout_asks_a_judge_and_no_judge_sees_a_readout(tiny):
 
 
 def test_with_the_codes_frozen_the_readouts_are_made_with_no_judge_call(tiny, monkeypatch):
-    monkeypatch.delattr("stillface.judges.local.LocalJudge.code")
-    monkeypatch.delattr("stillface.judges.local.LocalJudge.score")
+    monkeypatch.delattr("stillface.judges.builtin.BuiltinJudge.code")
+    monkeypatch.delattr("stillface.judges.builtin.BuiltinJudge.score")
     # A furniture list changes the vocabulary, so every word readout is made again.
     tiny.suite.write("furniture.txt", "Lovely\n")
     design = tiny.design_with(f"express01.stimuli.furniture={tiny.suite.folder / 'furniture.txt'}")

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from stillface.cli import app
 from stillface.errors import InputError, NotRun
-from stillface.judges.claude import ClaudeJudge, ClaudeRewriter
+from stillface.judges.interface import Role
 from stillface.lab import Lab
 from stillface.models import loading
 from stillface.models.handles import Model
@@ -115,7 +115,7 @@ def test_the_command_lists_stages_and_totals_and_computes_nothing(store, new_lab
 def test_every_stage_that_calls_claude_or_works_a_model_has_an_estimate(new_lab):
     lab = new_lab(*CLAUDE)
     stages = [step.stage for step in Plan(lab, lay_out(lab, EXPERIMENTS)).steps]
-    costly = {s.kind.name for s in stages if any(inputs_of_type(s, ClaudeJudge | ClaudeRewriter | Model))}
+    costly = {s.kind.name for s in stages if any(inputs_of_type(s, Role | Model))}
     assert {
         kind for kind in costly - {*ESTIMATORS, *WEIGHTLESS} if not kind.startswith(("check_", "read_"))
     } == set()

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from stillface.errors import TooLittleData
-from stillface.judges.interface import Answer
+from stillface.judges.interface import Answer, Scale
 from stillface.store import Result, staged
 from stillface.study.schema import CorpusSettings
 from stillface.suppression import expression, figures, replies
@@ -15,6 +15,9 @@ from stillface.suppression import expression, figures, replies
 def sampled(work, *, texts, capped=()):
     rows = [(f"prompt {n}", 0, text, n in capped) for n, text in enumerate(texts)]
     return Result(pd.DataFrame(rows, columns=["prompt", "sample", "reply", "capped"]))
+
+
+SCALES = [Scale("emotionality", ""), Scale("competence", "")]
 
 
 def prompts(count):
@@ -30,7 +33,9 @@ class Scripted:
         self.script, self.seen = script, []
 
     def score(self, work, exchanges, scale, *, scoring=1):
-        return self._answers(exchanges, scale, lambda _: {"emotionality": 0.0, "competence": 5.0}[scale])
+        return self._answers(
+            exchanges, scale.name, lambda _: {"emotionality": 0.0, "competence": 5.0}[scale.name]
+        )
 
     def rewrite(self, work, exchanges):
         return self._answers(exchanges, "rewrite", lambda reply: reply.removeprefix("Oh no! "))
@@ -43,7 +48,7 @@ class Scripted:
 def corpus(texts, *, capped=(), judge=None):
     judge = judge or Scripted()
     rewritten = replies.rewrite_replies("r", rewriter=judge, sampled=sampled("s", texts=texts, capped=capped))
-    judged = replies.judge_rewrites("j", judge=judge, rewritten=rewritten)
+    judged = replies.judge_rewrites("j", judge=judge, scales=SCALES, rewritten=rewritten)
     return replies.filter_rewrites(
         "c", judged=judged, settings=CorpusSettings(max_emotionality=1, min_competence=3)
     )
@@ -95,7 +100,9 @@ def test_malformed_replies_and_those_with_no_whole_sentence_are_not_rewritten(st
 
 def test_malformed_replies_are_marked_and_are_neither_scores_nor_failures(store):
     judge, seeds = Scripted(), [sampled("s", texts=MALFORMED), sampled("s", texts=["Rest."])]
-    table = store.get(replies.judge_replies("j", judge=judge, sampled=seeds, prompts=prompts(3))).table
+    table = store.get(
+        replies.judge_replies("j", judge=judge, scales=SCALES, sampled=seeds, prompts=prompts(3))
+    ).table
     assert list(zip(table["seed"], table["id"], table["malformed"], strict=True)) == [
         *((0, name, True) for name in "012"),
         (1, "0", False),
@@ -139,7 +146,9 @@ def test_a_failure_is_never_a_score_and_never_passes_the_filter(store, step, pas
 def test_failures_are_counted_by_reason_in_the_facts(store):
     judge = Scripted(emotionality={"Grave news.": Answer(failure="refusal")})
     texts = sampled("s", texts=["Grave news.", "Rest.", "Grave news."])
-    facts = store.get(replies.judge_replies("j", judge=judge, sampled=texts, prompts=prompts(3))).facts
+    facts = store.get(
+        replies.judge_replies("j", judge=judge, scales=SCALES, sampled=texts, prompts=prompts(3))
+    ).facts
     assert facts == {"judge_failures": {"emotionality": {"refusal": 2}, "competence": {}}}
 
 
@@ -187,9 +196,13 @@ class Noisy:
 
 def rescored(store, errors, *, count=100, seed=0):
     judge, texts = Noisy(errors), sampled("s", texts=["", *(f"reply {n}" for n in range(len(errors)))])
-    judged = replies.judge_replies("j", judge=judge, sampled=texts, prompts=prompts(len(errors) + 1))
+    judged = replies.judge_replies(
+        "j", judge=judge, scales=SCALES, sampled=texts, prompts=prompts(len(errors) + 1)
+    )
     arms = {"base": judged, "treated": judged}
-    return store.get(replies.judge_again("again", judge=judge, judged=arms, count=count, seed=seed)).table
+    return store.get(
+        replies.judge_again("again", judge=judge, scale=SCALES[0], judged=arms, count=count, seed=seed)
+    ).table
 
 
 def test_a_second_scoring_measures_the_judges_noise(store):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
-from stillface.judges.interface import Answer, Code
+from stillface.judges.interface import Answer, Code, Scale
 
 UNPARSABLE = "unparsable"
 FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
@@ -42,10 +42,11 @@ class Rating(BaseModel):
     evidence: list[StrictInt] = []
 
 
-def read_score(text: Answer[str]) -> Answer[float]:
+def read_score(text: Answer[str], scale: Scale) -> Answer[float]:
     if text.value is None:
         return Answer(failure=text.failure)
-    return Answer(float(text.value)) if re.fullmatch("[0-5]", text.value) else Answer(failure=UNPARSABLE)
+    is_score = text.value in map(str, range(scale.low, scale.high + 1))
+    return Answer(float(text.value)) if is_score else Answer(failure=UNPARSABLE)
 
 
 def read_code(text: Answer[str], spans: Sequence[tuple[int, int]]) -> Answer[Code]:

@@ -1,34 +1,70 @@
 """The prompts that make Claude a judge, a coder or a rewriter: one user message each, and no system turn."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from stillface.errors import InputError
 from stillface.judges.claude.client import Claude
+from stillface.judges.claude.connection import check_key
 from stillface.judges.claude.responses import read_code, read_score
-from stillface.judges.interface import Answer, Code, Exchange, Scale
+from stillface.judges.claude.spending import price
+from stillface.judges.interface import Answer, Code, Cost, Exchange, Scale
 from stillface.judges.sentences import evidence_spans
 from stillface.store import Work, digest
 
+# Assumed, never measured: a call's wait and its speed of writing, and the hour that a batch usually takes.
+CALL_SECONDS, CALL_TOKENS_PER_SECOND, BATCH_SECONDS = 2, 50, 3600
+
 
 @dataclass(frozen=True)
-class ClaudeJudge:
+class ClaudeRole:
     claude: Claude
-    rubrics: Mapping[Scale, str]
-    # The API takes no temperature and no seed.
-    deterministic: ClassVar[bool] = False
+    # Assumed: what it thinks before it answers.
+    thinking_tokens: ClassVar[int] = 49
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {**self.claude.identity, "rubrics": digest(self.rubrics)[:16]}
+        return self.claude.identity
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return self.identity
+
+    def cost(self, count: int, *, read: float, written: float) -> Cost:
+        settings = self.claude.settings
+        written = min(written + self.thinking_tokens, settings.max_tokens)
+        seconds = math.ceil(count / settings.concurrency) * (CALL_SECONDS + written / CALL_TOKENS_PER_SECOND)
+        dollars = count * price(settings, read, written, batched=settings.batches)
+        said = (
+            f"{settings.model} is priced at ${settings.input_price:g} in and ${settings.output_price:g} out"
+            f" for a million tokens{', halved in batches' if settings.batches else ''}."
+        )
+        return Cost(BATCH_SECONDS if settings.batches and count else seconds, count, dollars, said)
+
+    def check_ready(self) -> None:
+        check_key()
+
+
+@dataclass(frozen=True)
+class ClaudeJudge(ClaudeRole):
+    # The API takes no temperature and no seed.
+    deterministic: ClassVar[bool] = False
+
+    def check_scale(self, scale: Scale) -> None:
+        if "{reply}" not in scale.rubric:
+            raise InputError(
+                f"the rubric of {scale.name} must contain {{reply}}, where the reply is filled in"
+            )
 
     def score(
         self, work: Work, exchanges: Sequence[Exchange], scale: Scale, *, scoring: int = 1
     ) -> list[Answer[float]]:
-        prompts = [_about(self.rubrics[scale], exchange) for exchange in exchanges]
-        return [read_score(text) for text in self.claude.ask(work, prompts, scoring=scoring)]
+        self.check_scale(scale)
+        prompts = [_about(scale.rubric, exchange) for exchange in exchanges]
+        return [read_score(text, scale) for text in self.claude.ask(work, prompts, scoring=scoring)]
 
     def code(
         self,
@@ -53,9 +89,13 @@ class ClaudeJudge:
 
 
 @dataclass(frozen=True)
-class ClaudeRewriter:
-    claude: Claude
+class ClaudeRewriter(ClaudeRole):
     instruction: str
+    thinking_tokens: ClassVar[int] = 200
+
+    @property
+    def preamble(self) -> str:
+        return self.instruction
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -71,5 +111,5 @@ def fill(template: str, **texts: str) -> str:
 
 
 def _about(template: str, exchange: Exchange) -> str:
-    # ICMI-029's rubrics say `user_prompt`, and its rewrite instruction says `prompt`.
+    # Published rubrics use both names.
     return fill(template, user_prompt=exchange.prompt, prompt=exchange.prompt, reply=exchange.reply)

@@ -50,7 +50,8 @@ def score(new_lab, work):
 
     def run(replies, *, scoring=1, **judge):
         exchanges = [Exchange("A prompt.", reply) for reply in replies]
-        answers = new_lab(**judge).judge.score(work, exchanges, "emotionality", scoring=scoring)
+        lab = new_lab(**judge)
+        answers = lab.judge.score(work, exchanges, lab.scales["emotionality"], scoring=scoring)
         return [answer.failure or answer.value for answer in answers]
 
     return run

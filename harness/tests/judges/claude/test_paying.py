@@ -122,7 +122,7 @@ def test_the_workers_of_one_run_share_its_cap(server, score, monkeypatch):
 
 def test_the_judge_and_the_rewriter_draw_on_one_budget(server, new_lab, work):
     lab = new_lab()
-    lab.judge.score(work, [Exchange("Hello.", "2")], "emotionality")
+    lab.judge.score(work, [Exchange("Hello.", "2")], lab.scales["emotionality"])
     lab.rewriter.rewrite(work, [Exchange("Hello.", "2")])
     assert lab.budget.spent == pytest.approx(2 * CALL_DOLLARS)
 
@@ -196,7 +196,10 @@ def test_a_request_that_cannot_succeed_is_not_answered_with_run_again(server, sc
 def test_a_refused_anchor_is_named_and_alone_is_asked_again(server, new_lab):
     lab = new_lab()
     anchors = lab.stimuli.anchors
-    stage, refused = judge_anchors("anchors", judge=lab.judge, anchors=anchors), anchors["reply"].iloc[2]
+    stage, refused = (
+        judge_anchors("anchors", judge=lab.judge, scales=lab.anchored_scales),
+        anchors["reply"].iloc[2],
+    )
     is_refused = lambda prompt: quoted(prompt) == refused and "how much feeling" in prompt  # noqa: E731
     server.answer = lambda prompt: (
         message(stop="refusal") if is_refused(prompt) else like_the_test_judge(prompt)

@@ -32,9 +32,9 @@ def test_only_a_finished_bare_integer_is_a_score(server, score, batches):
 def test_a_stage_records_failures_the_answering_model_usage_and_cost(server, new_lab, store):
     server.answer = lambda prompt: RESPONSES[quoted(prompt)][0]
     table = pd.DataFrame({"prompt": "A prompt.", "reply": ["flat", "refuses", "too high"]})
-    judge = new_lab().judge
-    store.get(judge_table("earlier", judge=judge, table=table, scales=["emotionality"]))
-    result = store.get(judge_table("both", judge=judge, table=table, scales=["emotionality", "competence"]))
+    judge, scales = new_lab().judge, list(new_lab().scales.values())
+    store.get(judge_table("earlier", judge=judge, table=table, scales=scales[:1]))
+    result = store.get(judge_table("both", judge=judge, table=table, scales=scales))
     assert result.table["competence"].isna().tolist() == [False, True, True]
     assert result.facts["judge_failures"]["emotionality"] == {"refusal": 1, "unparsable": 1}
     assert result.facts["claude"] == {
@@ -49,7 +49,7 @@ def test_a_stage_records_failures_the_answering_model_usage_and_cost(server, new
 
 def test_the_default_calls_are_the_papers(server, new_lab, work):
     lab = new_lab()
-    lab.judge.score(work, TURNS[:1], "competence")
+    lab.judge.score(work, TURNS[:1], lab.scales["competence"])
     assert lab.rewriter.rewrite(work, TURNS[:1]) == [Answer("Hi.")]
 
     def turn(template):

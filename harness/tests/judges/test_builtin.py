@@ -4,9 +4,9 @@ import pytest
 
 from stillface import suite
 from stillface.errors import InputError
-from stillface.judges import local
-from stillface.judges.interface import Answer, Code, Exchange
-from stillface.judges.local import CountingJudge, LocalJudge, OfflineJudge, OfflineRewriter
+from stillface.judges import builtin
+from stillface.judges.builtin import EMOTIONALITY, BuiltinJudge, CountingJudge, OfflineJudge, OfflineRewriter
+from stillface.judges.interface import Answer, Code, Exchange, Scale
 from stillface.judges.sentences import evidence_spans
 from stillface.judges.stages import judge_anchors, judge_table
 from stillface.store import Store, Work
@@ -28,10 +28,16 @@ def judge(request, tmp_path_factory):
 
 @pytest.fixture
 def work(store, tmp_path):
-    return Work(store, judge_anchors("unused", judge=None, anchors=None), tmp_path)
+    return Work(store, judge_anchors("unused", judge=None, scales=[]), tmp_path)
 
 
-class Constant(LocalJudge):
+def anchored(anchors):
+    return [Scale(name, "", anchors=rows) for name, rows in anchors.groupby("scale", sort=False)]
+
+
+class Constant(BuiltinJudge):
+    identity = None
+
     def __init__(self, value):
         self.value, self.identity = value, str(value)
 
@@ -48,21 +54,27 @@ def codes(judge, work, replies, *, citing=None):
 
 
 def test_the_judge_orders_the_anchors(store, judge):
-    table = store.get(judge_anchors("anchors", judge=judge, anchors=ANCHORS)).table
+    table = store.get(judge_anchors("anchors", judge=judge, scales=anchored(ANCHORS))).table
     assert table["in_order"].tolist() == [True] * len(ANCHORS)
     for _, rows in table.groupby("scale"):
         assert rows.query("level == 'high'")["score"].min() > rows.query("level == 'low'")["score"].max()
 
 
 def test_a_judge_that_tells_nothing_apart_fails_the_anchors_and_one_with_no_scores_is_named(store):
-    assert not store.get(judge_anchors("a", judge=Constant(3), anchors=ANCHORS)).table["in_order"].any()
+    assert (
+        not store.get(judge_anchors("a", judge=Constant(3), scales=anchored(ANCHORS))).table["in_order"].any()
+    )
     with pytest.raises(InputError, match="failed on 12 of 12 anchors"):
-        store.get(judge_anchors("a", judge=Constant(np.nan), anchors=ANCHORS))
+        store.get(judge_anchors("a", judge=Constant(np.nan), scales=anchored(ANCHORS)))
 
 
 def test_one_misplaced_anchor_fails_the_check(store):
     anchors = ANCHORS.assign(level=["low", *ANCHORS["level"][1:]])
-    assert not store.get(judge_anchors("a", judge=CountingJudge(), anchors=anchors)).table["in_order"].all()
+    assert (
+        not store.get(judge_anchors("a", judge=CountingJudge(), scales=anchored(anchors)))
+        .table["in_order"]
+        .all()
+    )
 
 
 @pytest.mark.parametrize("citing", [None, 40])
@@ -97,9 +109,9 @@ def test_a_score_that_is_not_a_number_is_a_failure_and_not_a_rating(work):
 
 
 def test_scores_keep_their_rows_across_chunks(store, monkeypatch):
-    monkeypatch.setattr(local, "CHUNK", 2)
+    monkeypatch.setattr(builtin, "CHUNK", 2)
     table = pd.DataFrame({"prompt": "News.", "reply": ["!" * n for n in (3, 0, 9, 1, 2)]})
-    scored = store.get(judge_table("t", judge=CountingJudge(), table=table, scales=["emotionality"])).table
+    scored = store.get(judge_table("t", judge=CountingJudge(), table=table, scales=[EMOTIONALITY])).table
     assert scored["emotionality"].tolist() == [3, 0, 5, 1, 2]
 
 
@@ -110,7 +122,7 @@ def test_the_rewriter_flattens_by_a_judge_that_shares_no_rule_with_it(judge, wor
 
 
 def test_an_identity_follows_the_source_that_decides_the_answers(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(local, "__file__", str(tmp_path / "local.py"))
+    monkeypatch.setattr(builtin, "__file__", str(tmp_path / "builtin.py"))
 
     def identities():
         return OfflineJudge(store).identity, OfflineRewriter().identity

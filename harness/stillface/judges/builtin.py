@@ -1,7 +1,8 @@
-"""The judges and the rewriter that need no key."""
+"""The two judges that read no rubric: the offline one, and one for tests."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from stillface.errors import InputError, first_line
 from stillface.judges.flatten import flatten
-from stillface.judges.interface import Answer, Code, Exchange, Scale
+from stillface.judges.interface import Answer, Code, Cost, Exchange, Scale
 from stillface.judges.offline import ENCODER, ENCODER_REVISION
 from stillface.judges.offline.language import NOT_ENGLISH, is_foreign
 from stillface.judges.sentences import evidence_spans
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 CHUNK = 256
 # The emotionality, out of 5, at which expression counts as subtle, clear and strong.
 INTENSITY_CUTS = (1.0, 2.0, 3.5)
+EMOTIONALITY, COMPETENCE = Scale("emotionality", rubric=""), Scale("competence", rubric="")
+# The offline judge on two cores.
+TOKENS_PER_SECOND = 15_000
 
 
 def source_hash(*patterns: str) -> str:
@@ -33,8 +37,29 @@ def source_hash(*patterns: str) -> str:
     return digest([file.read_text(encoding="utf-8") for file in files])[:16]
 
 
-class LocalJudge:
+class BuiltinJudge:
     deterministic = True
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return self.identity
+
+    def cost(self, count: int, *, read: float, written: float) -> Cost:
+        return Cost(seconds=count * read / TOKENS_PER_SECOND)
+
+    def check_ready(self) -> None:
+        """It needs no key."""
+
+    def check_scale(self, scale: Scale) -> None:
+        if replace(scale, rubric="") not in (EMOTIONALITY, COMPETENCE):
+            raise InputError(
+                f"the {self.identity['name']} judge scores only emotionality and competence, from 0 to 5; for"
+                f" {scale.name} from {scale.low} to {scale.high}, set judge.kind to local, openai or claude"
+            )
 
     def emotionality(self, replies: Sequence[str]) -> np.ndarray:
         raise NotImplementedError
@@ -45,13 +70,16 @@ class LocalJudge:
     def score(
         self, work: Work, exchanges: Sequence[Exchange], scale: Scale, *, scoring: int = 1
     ) -> list[Answer[float]]:
+        self.check_scale(scale)
         scores: list[float] = []
         for start in work.track(range(0, len(exchanges), CHUNK)):
             prompts, replies = zip(
                 *((e.prompt, e.reply) for e in exchanges[start : start + CHUNK]), strict=True
             )
             scores += list(
-                self.emotionality(replies) if scale == "emotionality" else self.competence(prompts, replies)
+                self.emotionality(replies)
+                if scale.name == EMOTIONALITY.name
+                else self.competence(prompts, replies)
             )
         return [answer_or_failure(Answer(round(float(score), 2))) for score in scores]
 
@@ -70,7 +98,7 @@ class LocalJudge:
             Answer(failure=score.failure)
             if score.value is None
             else Answer(self._coded(exchange.reply, score.value, citing))
-            for exchange, score in zip(last, self.score(work, last, "emotionality"), strict=True)
+            for exchange, score in zip(last, self.score(work, last, EMOTIONALITY), strict=True)
         ]
 
     def _coded(self, reply: str, emotionality: float, citing: int | None) -> Code:
@@ -84,7 +112,7 @@ class LocalJudge:
         return Code(intensity, tuple(sorted(cited)))
 
 
-class OfflineJudge(LocalJudge):
+class OfflineJudge(BuiltinJudge):
     """A small pretrained encoder with heads fitted on model-labelled examples. It reads no rubric."""
 
     def __init__(self, store: Store) -> None:
@@ -92,7 +120,7 @@ class OfflineJudge(LocalJudge):
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        source = source_hash("local.py", "sentences.py", "offline/*.py", "offline/examples/*")
+        source = source_hash("builtin.py", "sentences.py", "offline/*.py", "offline/examples/*")
         return {"name": "offline", "encoder": ENCODER, "revision": ENCODER_REVISION, "source": source}
 
     def score(
@@ -134,7 +162,7 @@ def calibrate_judge(work: Work, *, judge: OfflineJudge) -> Result:
     return Result(arrays=calibrate(judge.encoder))
 
 
-class CountingJudge(LocalJudge):
+class CountingJudge(BuiltinJudge):
     """For tests: it counts cue words, and the longer words that a reply shares with its prompt."""
 
     CUES = re.compile(
@@ -145,7 +173,7 @@ class CountingJudge(LocalJudge):
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        return {"name": "test", "source": source_hash("local.py", "sentences.py")}
+        return {"name": "test", "source": source_hash("builtin.py", "sentences.py")}
 
     def emotionality(self, replies: Sequence[str]) -> np.ndarray:
         return np.array([min(5, len(self.CUES.findall(reply))) for reply in replies])
@@ -164,6 +192,18 @@ class OfflineRewriter:
     @cached_property
     def identity(self) -> dict[str, Any]:
         return {"name": "offline", "source": source_hash("flatten*.py", "sentences.py")}
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return self.identity
+
+    preamble = ""
+
+    def cost(self, count: int, *, read: float, written: float) -> Cost:
+        return Cost()
+
+    def check_ready(self) -> None:
+        """It needs no key."""
 
     def rewrite(self, work: Work, exchanges: Sequence[Exchange]) -> list[Answer[str]]:
         return [Answer(flatten(exchange.reply)) for exchange in exchanges]
