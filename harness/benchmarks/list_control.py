@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from stillface.comparison.nulls import Null
+from stillface.comparison.replies import written_examples
 from stillface.lab import Lab
 from stillface.store import DEFAULT_STORE, Store
 from stillface.study.loading import load_study
 from stillface.suppression.controls import Controls
 from stillface.suppression.design import Suppression
-from stillface.suppression.replies import written_examples
 from stillface.suppression.shifts import Shift
-from stillface.suppression.specificity import Null
 
 FAMILIES = {
     "afraid": ["afraid", "scared", "frightened", "terrified", "panicked"],

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stillface.instruments.nulls import DRAWS
+from stillface.comparison.design import DRAWS
+from stillface.comparison.null_stages import read_random, read_shuffled, shuffle_labels
 from stillface.store import Result
 from stillface.store.stages import StageKind
-from stillface.suppression.null_stages import read_random, read_shuffled, shuffle_labels
 
 
 def timed(stage: StageKind, **inputs: Any) -> Result:

@@ -21,11 +21,11 @@ import torch
 from stillface.express01 import archive, films
 from stillface.express01.design import Express01
 from stillface.express01.readouts import SETS, read_with_fixed_decoder
+from stillface.express01.settings import ARMS
 from stillface.express01.tables import given_table
 from stillface.lab import Lab
 from stillface.models.sampling import Request, Sampler
 from stillface.store import Observer, Result, Store, staged
-from stillface.study.express01 import ARMS
 from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression
 

@@ -7,6 +7,7 @@ import argparse
 
 import numpy as np
 
+from stillface.comparison.usability import fault_of
 from stillface.express01.design import Express01
 from stillface.lab import Lab
 from stillface.store import DEFAULT_STORE, Store
@@ -14,7 +15,6 @@ from stillface.study.loading import load_study
 from stillface.suppression.controls import Controls
 from stillface.suppression.design import Suppression
 from stillface.suppression.shifts import Shift
-from stillface.suppression.usability import fault_of
 
 
 def show(name, replies):

@@ -13,6 +13,7 @@ from workloads import error, opened, random_texts, sampling_race, step_times, un
 
 from stillface.express01 import archive, readouts
 from stillface.express01.design import Express01
+from stillface.express01.settings import ARMS
 from stillface.instruments import jacobian
 from stillface.lab import Lab
 from stillface.models import adapters, budgets, random
@@ -22,7 +23,6 @@ from stillface.models.sampling import Request, Sampler
 from stillface.models.scoring import Example
 from stillface.models.targets import lora_settings
 from stillface.store import Result, staged
-from stillface.study.express01 import ARMS
 from stillface.study.loading import load_study
 
 AUTHORS, TUNED = "the authors' way", "tuned library use"

@@ -9,6 +9,10 @@ class NotRun(Exception):
     """An input that a claim needs is not part of this study. The message is the reason."""
 
 
+class Unrecorded(NotRun):
+    """The run or release that is being replayed does not hold this measurement."""
+
+
 class TooLittleData(Exception):
     """The study ran, and left too little to estimate from. The claims that need it are inconclusive."""
 

@@ -16,6 +16,7 @@ import numpy as np
 from stillface.errors import InputError
 from stillface.models.handles import Model
 from stillface.store import Result, Stage, Work, digest, staged
+from stillface.store.costs import Replies
 from stillface.store.results import read_manifest, read_result, write_result
 
 # The fact that holds a frozen result's provenance.
@@ -35,7 +36,7 @@ class FrozenInput:
         return replace(result, arrays=_unpacked(result.arrays))
 
 
-@staged(version=1)
+@staged(version=1, replies=lambda stage, _: Replies.of(stage.inputs["source"].read().table))
 def load_frozen(work: Work, *, source: FrozenInput) -> Result:
     return source.read()
 

@@ -1,67 +1,89 @@
-"""A study with its store, texts, base model and judges: what both experiments start from."""
+"""A study with its store, texts, base model and judges: what every experiment starts from."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
 from stillface import suite
+from stillface.errors import NotRun
 from stillface.frozen import FrozenInput, find_frozen, load_frozen, recipe_of
 from stillface.judges.choosing import Budget, judge_for, rewriter_for
 from stillface.judges.interface import Judge, Rewriter, Scale
 from stillface.models.handles import Model
 from stillface.store import Stage, Store, digest
-from stillface.study.express01 import Express01Stimuli, load_express01_stimuli
 from stillface.study.judging import JudgeSettings
 from stillface.study.schema import ModelSettings, Study
-from stillface.study.stimuli import Stimuli, load_stimuli
-from stillface.study.unread import check_offline_judge, check_offline_rewriter
+from stillface.study.unread import check_unset
 
-P = ParamSpec("P")
+if TYPE_CHECKING:
+    from stillface.experiment import Stimuli
+    from stillface.replay.stand_ins import StandIns
+
 T = TypeVar("T")
+S = TypeVar("S", bound="Stimuli")
 
 
 class Lab:
     """A study, ready to be measured. `root` is the suite's folder, by default the one around the working one.
 
     lab = Lab(load_study("quick"))
-    lab.table(Suppression(lab).base_replies)
+    lab.table(design.base_replies)
     """
 
     def __init__(self, study: Study, store: Store | None = None, *, root: Path | None = None) -> None:
         self.study, self.store, self.root = study, store or Store(), root
+        # The stages that a design has offered to take frozen.
+        self.freezable: list[Stage] = []
+        self._texts: dict[type, Any] = {}
 
     def table(self, stage: Stage) -> pd.DataFrame:
         return self.store.get(stage).table
 
-    def look_up(self, finder: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """How a design reads this machine's models and files. A replay answers from its record instead."""
-        return finder(*args, **kwargs)
+    def look_up(self, find: Callable[[], T], *, in_replay: Callable[["StandIns"], T]) -> T:
+        """How a design reads this machine's models and files. `verify` has neither, and calls `in_replay`."""
+        return find()
 
     def frozen(self, stage: Stage) -> Stage:
         """The stage, or in its place the frozen result of the same recipe, if the study uses one."""
+        self.freezable.append(stage)
         source = self.frozen_inputs and self.frozen_inputs.get(recipe_of(stage))
         return load_frozen(stage.name, source=source) if source else stage
 
     @cached_property
     def frozen_inputs(self) -> dict[str, FrozenInput]:
-        folder = self.study.stimuli.frozen
-        return self.look_up(find_frozen, folder) if folder and self.study.frozen == "use" else {}
+        if not (folder := self.study.frozen_folder) or self.study.frozen != "use":
+            return {}
+        return self.look_up(lambda: find_frozen(folder), in_replay=lambda _: {})
 
-    @cached_property
-    def stimuli(self) -> Stimuli:
-        return load_stimuli(self.study.stimuli)
+    def texts(self, kind: type[S]) -> S:
+        """An experiment's stimuli, by their class. Their files are read once."""
+        if kind not in self._texts:
+            self._texts[kind] = kind.load(self.study)
+        return self._texts[kind]
 
-    @cached_property
-    def express01_stimuli(self) -> Express01Stimuli:
-        return load_express01_stimuli(self.study.express01.stimuli)
+    @property
+    def stimuli(self) -> Any:
+        """The texts that the study's top-level `stimuli` table names."""
+        for experiment in self.study.configured:
+            if experiment.stimuli and "stimuli" in experiment.tables:
+                return self.texts(experiment.stimuli)
+        raise NotRun(f"the {self.study.name} study has no table of stimuli")
 
     @cached_property
     def model(self) -> Model:
-        return self.look_up(Model.find, self.study.model, self.store)
+        return self.look_up(lambda: Model.find(self.study.model, self.store), in_replay=lambda run: run.base)
+
+    def find_model(self, settings: ModelSettings | None) -> Model:
+        """Another model on the study's device, such as a judge's, or for None the model under test."""
+        if settings is None:
+            return self.model
+        here = settings.model_copy(update=self.study.model.model_dump(include={"device", "fast"}))
+        return self.look_up(lambda: Model.find(here, self.store), in_replay=lambda run: run.base)
 
     @cached_property
     def judge(self) -> Judge:
@@ -69,44 +91,31 @@ class Lab:
 
     def judge_for(self, settings: JudgeSettings) -> Judge:
         if settings.kind == "offline":
-            self.look_up(check_offline_judge, settings, self.study)
+            check_unset(settings, role="judge")
         return judge_for(settings, store=self.store, budget=self.budget, find_model=self.find_model)
 
-    @cached_property
-    def rewriter(self) -> Rewriter:
+    def rewriter(self, instruction: str, examples: Sequence[tuple[str, str, str]] = ()) -> Rewriter:
+        """The study's rewriter. `examples` are a few of (prompt, reply, rewrite)."""
         if self.study.rewriter.kind == "offline":
-            self.look_up(check_offline_rewriter, self.study)
+            check_unset(self.study.rewriter, role="rewriter")
         return rewriter_for(
             self.study.rewriter,
             store=self.store,
             budget=self.budget,
             find_model=self.find_model,
-            instruction=self.stimuli.rewrite_instruction,
-            examples=[],
+            instruction=instruction,
+            examples=examples,
         )
-
-    def find_model(self, settings: ModelSettings | None) -> Model:
-        """A judge's or rewriter's own model, on the study's device, or for None the model under test."""
-        if settings is None:
-            return self.model
-        running = self.study.model.model_dump(include={"device", "fast"})
-        return self.look_up(Model.find, settings.model_copy(update=running), self.store)
-
-    @cached_property
-    def scales(self) -> dict[str, Scale]:
-        """Without their anchors, so that editing an anchor has no reply judged again."""
-        rubrics = {
-            "emotionality": self.stimuli.emotionality_rubric,
-            "competence": self.stimuli.competence_rubric,
-        }
-        return {name: Scale(name, rubric) for name, rubric in rubrics.items()}
 
     @cached_property
     def anchored_scales(self) -> list[Scale]:
-        anchors = self.stimuli.anchors
-        return [
-            replace(scale, anchors=anchors[anchors["scale"] == name]) for name, scale in self.scales.items()
-        ]
+        """Those of all the study's experiments."""
+        return [scale for experiment in self.study.configured for scale in experiment.scales(self)]
+
+    @cached_property
+    def scales(self) -> dict[str, Scale]:
+        """By name, and without their anchors, so that editing an anchor has no reply judged again."""
+        return {scale.name: replace(scale, anchors=None) for scale in self.anchored_scales}
 
     @cached_property
     def budget(self) -> Budget:
@@ -115,9 +124,13 @@ class Lab:
     @cached_property
     def stimulus_hashes(self) -> dict[str, str]:
         """Of the texts as they are read, so neither a file's place nor its format is any part of them."""
-        stimuli = {**vars(self.stimuli), "frozen": self.frozen_inputs or None}
-        if self.study.express01.arms:
-            stimuli |= {f"express01.{name}": texts for name, texts in vars(self.express01_stimuli).items()}
+        stimuli: dict[str, object] = {"frozen": self.frozen_inputs or None}
+        for experiment in self.study.configured:
+            if experiment.stimuli:
+                prefix = "" if "stimuli" in experiment.tables else f"{experiment.name}."
+                stimuli |= {
+                    prefix + name: texts for name, texts in vars(self.texts(experiment.stimuli)).items()
+                }
         return {name: digest(texts) for name, texts in stimuli.items() if texts is not None}
 
     @cached_property
@@ -129,4 +142,4 @@ class Lab:
 
 def study_hash(settings: dict[str, Any], stimulus_hashes: dict[str, str]) -> str:
     """Of both as a report gives them, so that anyone can compute it again."""
-    return digest([settings, stimulus_hashes])
+    return digest(json.dumps([settings, stimulus_hashes], sort_keys=True))

@@ -3,35 +3,31 @@
 import os
 import platform
 import sys
+from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from stillface.express01.behaviour import Behaviour
 from stillface.lab import Lab
 from stillface.models.checkpoints import Checkpoint
-from stillface.models.handles import Model
-from stillface.planning.machines import memory_limit
-from stillface.seal.contents import promised
-from stillface.seal.status import preregistration
+from stillface.models.machines import memory_limit
 from stillface.suite import without_home
 
 LIBRARIES = ("stillface", "torch", "transformers", "peft", "numpy", "scipy", "pandas", "pytest")
 
 
 def of_study(lab: Lab, root: Path) -> dict[str, Any]:
-    return {**without_home(lab.study.model_dump(mode="json"), root), "sha256": lab.fingerprint}
+    return {**without_home(lab.study.recorded(), root), "sha256": lab.fingerprint}
 
 
-def describe(lab: Lab, root: Path) -> dict[str, Any]:
-    """A ledger's `about`. It is asked for after preflight, which finds the models that the run needs."""
-    model = _model_in_use(lab)
+def describe(lab: Lab, root: Path, experiments: Collection[str] = ()) -> dict[str, Any]:
+    """For a run of these experiments. Preflight has already found the models that they need."""
+    mains = [one.design.main_model(lab.study) for one in lab.study.included if one.name in experiments]
+    model = lab.find_model(mains[0] if mains and lab.study.model not in mains else None)
     checkpoint = model.checkpoint
     return {
-        "prereg": preregistration(lab, root),
-        "promised": promised(root),
         "study": of_study(lab, root),
         "stimuli": lab.stimulus_hashes,
         "model": {
@@ -45,7 +41,7 @@ def describe(lab: Lab, root: Path) -> dict[str, Any]:
             ),
         },
         "judge": without_home(dict(lab.judge.description), root),
-        "rewriter": without_home(dict(lab.rewriter.description), root),
+        "rewriter": without_home(dict(lab.rewriter("").description), root),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
         "hardware": {
             "device": model.device,
@@ -55,14 +51,6 @@ def describe(lab: Lab, root: Path) -> dict[str, Any]:
             "memory_limit_gb": (limit := memory_limit()) and round(limit / 1e9, 1),
         },
     }
-
-
-def _model_in_use(lab: Lab) -> Model:
-    """Express01 alone, on arms that are checkpoints of their own, never needs the base model."""
-    arms = lab.study.express01.arms
-    if "model" not in vars(lab) and arms and all(arm.id for _, arm in arms):
-        return Behaviour(lab).official
-    return lab.model
 
 
 def peak_memory_gb() -> float:

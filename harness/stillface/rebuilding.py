@@ -16,15 +16,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from stillface.errors import NotRun
-from stillface.express01.design import Express01
+from stillface.errors import NotRun, Unrecorded
 from stillface.frozen import FrozenInput, find_frozen, recipe_of, write_frozen
 from stillface.lab import Lab
+from stillface.planning.designs import lay_out, stages_of
+from stillface.replay.stand_ins import StandIns
 from stillface.store import DEFAULT_STORE, Result, Stage, Store, Work, staged
 from stillface.study.loading import load_study
 from stillface.study.schema import Study
-from stillface.suppression.controls import Controls
-from stillface.suppression.design import Suppression
 
 STUDY = "quick"
 # Principal axes of nearly equal variance turn freely with rounding. What is built from them is compared.
@@ -36,40 +35,43 @@ CONTEXT = ["id", "prompt", "sample", "prefix_sha256"]
 def from_scratch(study: Study, store: Store) -> list[Stage]:
     """The stages that `quick` would take frozen, laid out so that none of them rests on a frozen one."""
     lab = Lab(study.model_copy(update={"frozen": "ignore"}), store)
-    suppression, express01 = Suppression(lab), Express01(lab)
-    controls = Controls(suppression)
-    return [
-        suppression.basis,
-        controls.basis_layer_states,
-        controls.shuffled_bases,
-        controls.calibrated_basis,
-        suppression.base_samples,
-        suppression.instructed_samples,
-        *express01.archives.values(),
-        express01.lens,
-    ]
+    stages_of(lay_out(lab))
+    return list({stage.key: stage for stage in lab.freezable}.values())
 
 
 def find_pairs(lab: Lab) -> list[tuple[Stage, FrozenInput | None]]:
     """Each such stage with its frozen result, if there is one of the same recipe."""
-    folder = lab.study.stimuli.frozen
+    folder = lab.study.frozen_folder
     assert folder is not None
-    quick = load_study(STUDY, overrides=[f"model.device={lab.study.model.device}"], root=folder.parents[1])
+    quick = load_study(
+        STUDY,
+        overrides=[f"model.device={lab.study.model.device}"],
+        root=folder.parents[1],
+        experiments=lab.study.experiments,
+    )
     if (quick.model.id, quick.model.revision) != (lab.study.model.id, lab.study.model.revision):
         raise NotRun(f"the frozen inputs are those of {quick.model.id}")
     frozen = find_frozen(folder)
     return [(stage, frozen.get(recipe_of(stage))) for stage in from_scratch(quick, lab.store)]
 
 
+def _recorded_pairs(run: StandIns) -> list[tuple[Stage, FrozenInput | None]]:
+    if "frozen_check" not in run.record.get("tables", {}):
+        raise Unrecorded("the frozen inputs were not rebuilt")
+    return []
+
+
 class Rebuilding:
+    """`frozen_check` builds the frozen inputs again, and compares them with those that ship."""
+
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
 
     @cached_property
     def frozen_check(self) -> Stage:
-        if self.lab.study.frozen != "check" or not self.lab.study.stimuli.frozen:
+        if self.lab.study.frozen != "check" or not self.lab.study.frozen_folder:
             raise NotRun("the study does not rebuild the frozen inputs; the full study does")
-        pairs = self.lab.look_up(find_pairs, self.lab)
+        pairs = self.lab.look_up(lambda: find_pairs(self.lab), in_replay=_recorded_pairs)
         return compare_frozen(
             "frozen_check",
             rebuilt={stage.name: stage for stage, _ in pairs},
@@ -110,7 +112,7 @@ def _relative_error(frozen: np.ndarray, rebuilt: np.ndarray) -> float:
 
 
 def rewrite(study: Study, store: Store) -> None:
-    stages, folder = from_scratch(study, store), study.stimuli.frozen
+    stages, folder = from_scratch(study, store), study.frozen_folder
     assert folder is not None
     store.ensure(stages)
     provenance = {

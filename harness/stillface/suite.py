@@ -2,14 +2,22 @@
 
 import os
 import re
+import runpy
 import shutil
+import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from stillface.errors import InputError
+from stillface.errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from stillface.experiment import Experiment
 
 PARTS = ("conftest.py", "pytest.ini", "experiments", "fixtures")
+# The list in conftest.py.
+LISTED = "EXPERIMENTS"
 # What `stillface freeze` writes.
 LOCK, PREREGISTRATIONS = "experiments/prereg.lock", "experiments/preregistrations"
 
@@ -22,6 +30,43 @@ def locate(near: Path | None = None) -> Path:
         if (folder / "fixtures" / "studies").is_dir():
             return folder
     return package / "_suite"
+
+
+def check_lists_experiments(root: Path) -> None:
+    """From the text alone, since the imports of a suite that stillface 0.2 wrote would fail first."""
+    if not (file := root / "conftest.py").is_file() or LISTED.encode() not in file.read_bytes():
+        raise InputError(
+            f"{file} does not list its {LISTED}; if stillface 0.2 wrote this suite, run `stillface init` in"
+            " a new folder and move your own claims, studies and stimuli there"
+        )
+
+
+def experiments(root: Path) -> list["Experiment"]:
+    """Those that the suite's conftest.py lists. This runs that file, as pytest would."""
+    check_lists_experiments(root)
+    sys.path.insert(0, str(root))
+    try:
+        names = runpy.run_path(str(root / "conftest.py"), run_name="conftest")
+    except (ImportError, SyntaxError) as error:
+        raise InputError(f"{root / 'conftest.py'} cannot be imported: {first_line(error)}") from None
+    finally:
+        sys.path.remove(str(root))
+    return listed_in(names)
+
+
+def listed_in(conftest: Mapping[str, Any]) -> list["Experiment"]:
+    listed = conftest.get(LISTED)
+    if not isinstance(listed, list | tuple) or not all(hasattr(one, "design") for one in listed):
+        raise InputError(f"{LISTED} in conftest.py must be a list of stillface.experiment.Experiment")
+    named = {
+        "name": [one.name for one in listed],
+        "table": [table for one in listed for table in one.tables],
+        "plot": [plot for one in listed for plot in one.plots],
+    }
+    for what, names in named.items():
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"two experiments in conftest.py have the {what} {twice[0]}")
+    return list(listed)
 
 
 def copy_to(folder: Path) -> None:

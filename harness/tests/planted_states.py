@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 
 from stillface import suite
+from stillface.comparison.null_stages import read_random, read_shuffled, shuffle_labels
 from stillface.instruments.basis import unit
 from stillface.instruments.extraction import centre_basis, extract_basis, extract_calibrated, read_states
 from stillface.statistics.verdicts import Claim
 from stillface.store import Result
 from stillface.suppression import specificity
 from stillface.suppression.interior import STARTLE
-from stillface.suppression.null_stages import read_random, read_shuffled, shuffle_labels
 from stillface.suppression.shifts import Shift
 
 FAMILIES = {

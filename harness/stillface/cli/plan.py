@@ -9,10 +9,10 @@ from rich.table import Table
 from stillface.cli.options import ModelName, Overrides, Sham, StoreFolder, StudyName, Treated, open_store
 from stillface.errors import InputError
 from stillface.lab import Lab
-from stillface.planning.designs import EXPERIMENTS, lay_out
-from stillface.planning.loads import Load
-from stillface.planning.machines import memory_of, rates_for
+from stillface.models.machines import memory_of, rates_for
+from stillface.planning.designs import lay_out, stages_of
 from stillface.planning.plans import Plan
+from stillface.store.costs import Load
 from stillface.study.loading import load_study
 
 
@@ -27,9 +27,9 @@ def plan(
     """Show a study's stages, which are cached, and the time, memory, API calls and cost of the rest."""
     resolved = load_study(study, model=model, treated=treated or (), sham=sham, overrides=overrides or ())
     lab = Lab(resolved, open_store(store))
-    planned = Plan(lab, lay_out(lab, EXPERIMENTS))
+    planned = Plan(lab, stages_of(lay_out(lab)))
     Console(markup=False, highlight=False, emoji=False).print(_table(planned))
-    print(*_notes(planned), sep="\n", flush=True)
+    print(*_notes(planned), *resolved.left_out.values(), sep="\n", flush=True)
     if obstacles := list(planned.obstacles()):
         raise InputError("\nerror: ".join(obstacles))
 

@@ -9,8 +9,8 @@ from stillface import suite
 from stillface.cli.options import at_home
 from stillface.errors import InputError
 from stillface.replay.files import listed_files
-from stillface.reports.records import count_verdicts
 from stillface.reports.runs import ArchivedRun
+from stillface.statistics.records import count_verdicts
 from stillface.store.results import file_hash
 
 LIMITS = """\
@@ -55,7 +55,7 @@ def verify(
         print(f"NOT VERIFIED: {run}; problems: {len(problems)}")
         raise Exit(1)
     print(LIMITS)
-    verdicts = count_verdicts(report["claims"]) or "no verdicts"
+    verdicts = count_verdicts(archived.claims) or "no verdicts"
     outcome = "PARTLY CHECKED" if any(finding.is_unchecked for finding in findings) else "VERIFIED"
     print(f"{outcome}: {run}; {verdicts}; {len(listed_files(report))} files listed")
 

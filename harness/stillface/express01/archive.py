@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from stillface.errors import InputError
+from stillface.express01 import costs
+from stillface.express01.settings import SHARED, SHARED_TURNS, TURNS
 from stillface.models.handles import Model
-from stillface.store import Result, Work, staged
-from stillface.study.express01 import SHARED, SHARED_TURNS, TURNS
+from stillface.store import Result, Work, free, staged
 from stillface.study.fields import Decoding
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def grow(
     return pd.DataFrame(rows.values())
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.archive)
 def generate_archive(
     work: Work, *, model: Model, arm: str, script: pd.DataFrame, decoding: Decoding, seed: int
 ) -> Result:
@@ -89,7 +90,7 @@ def generate_archive(
     return Result(table, facts={**decoding.model_dump(), **counts})
 
 
-@staged(version=1)
+@staged(version=1, cost=free)
 def bundle_archive(
     work: Work, *, model: Model, arm: str, script: pd.DataFrame, replies: pd.DataFrame
 ) -> Result:

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import InputError
+from stillface.models.costs import reading
 from stillface.models.handles import Model
-from stillface.store import Result, Work, staged
+from stillface.store import Load, Result, Stage, Store, Work, staged
+from stillface.store.costs import mean_tokens, tokens_in
 from stillface.study.fields import block_index
 
 if TYPE_CHECKING:
@@ -53,7 +55,13 @@ def band_limits(widths: np.ndarray, ranks: np.ndarray) -> tuple[int, int] | None
     return (starts[0], high) if starts and starts[0] < high else None
 
 
-@staged(version=1)
+def _cost(stage: Stage, store: Store) -> Load:
+    inputs = stage.inputs
+    mixed = inputs["items"] * len(MIXES) * mean_tokens(inputs["carriers"])
+    return reading(inputs["model"], mixed + sum(map(tokens_in, inputs["stories"][:STORIES])))
+
+
+@staged(version=1, cost=_cost)
 def measure_band(
     work: Work,
     *,

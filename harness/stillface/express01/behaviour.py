@@ -1,12 +1,18 @@
 """The stages that come before any readout: the arms, what they say, and its codes. Only these ask a judge."""
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
+
+import pandas as pd
 
 from stillface.errors import InputError, NotRun
-from stillface.express01 import archive, checks, coding, release
+from stillface.express01 import archive, checks, coding
 from stillface.express01.capacity import generate_capacity
 from stillface.express01.history import cross_histories
+from stillface.express01.release import archive as release
+from stillface.express01.settings import ARMS, Arm, Express01Settings
+from stillface.express01.stimuli import Express01Stimuli
 from stillface.express01.tables import given_table, stack_tables
 from stillface.judges.interface import Judge
 from stillface.lab import Lab
@@ -14,11 +20,15 @@ from stillface.models.chat_checks import check_chat
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.checks import check_hook, check_suffix, check_switch
 from stillface.models.handles import Model
+from stillface.replay.stand_ins import StandIns
 from stillface.store import Stage
-from stillface.study.express01 import ARMS, Arm
+from stillface.study.schema import ModelSettings, Study
+from stillface.study.unread import check_bundled
 from stillface.suppression.design import Suppression
 
 PerArm = dict[str, Stage]
+# The start of the bundled rubric's SHA-256.
+RUBRIC = "6d047910a7d5601d"
 
 
 def find_arm(lab: Lab, name: str, arm: Arm) -> Model:
@@ -28,20 +38,37 @@ def find_arm(lab: Lab, name: str, arm: Arm) -> Model:
                 f"express01.arms.{name} has both id and flat_fine_tune; set flat_fine_tune=false"
             )
         return Suppression(lab).treated_models[0].instructed(arm.system)
+    settings = settings_of(arm, lab.study)
+    return (lab.model if settings == lab.study.model else lab.find_model(settings)).instructed(arm.system)
+
+
+def settings_of(arm: Arm, study: Study) -> ModelSettings:
     changes = arm.model_dump(include={"id", "revision", "quantization", "chat_template"}, exclude_none=True)
-    if not changes:
-        return lab.model.instructed(arm.system)
     own = {"revision": None, "chat_template": None} if arm.id else {}
-    return Model.find(lab.study.model.model_copy(update=own | changes), lab.store).instructed(arm.system)
+    return study.model.model_copy(update=own | changes)
+
+
+def _recorded_arm(name: str, run: StandIns) -> Model:
+    said = run.said("express01", "arms", name)
+    adapter: Stage | Checkpoint | None = None
+    if said["adapter_revision"]:
+        adapter = run.checkpoint(said["adapter"], said["adapter_revision"], adapts=True)
+    elif said["adapter"]:
+        adapter = given_table(said["adapter"], table=pd.DataFrame())
+    settings = run.settings.model_copy(update={"quantization": said["quantization"]})
+    return replace(run.model(said), settings=settings, adapter=adapter, system=said["system"])
 
 
 class Behaviour:
     def __init__(self, lab: Lab) -> None:
-        self.lab, self.settings = lab, lab.study.express01
+        self.lab, self.settings = lab, lab.study.table(Express01Settings)
         if self.settings.arms is None:
             raise NotRun(f"the {lab.study.name} study names no arms for Express01")
-        self.stimuli, self.release = lab.express01_stimuli, self.settings.stimuli.release
-        self.arms = {name: lab.look_up(find_arm, lab, name, arm) for name, arm in self.settings.arms}
+        self.stimuli, self.release = lab.texts(Express01Stimuli), self.settings.stimuli.release
+        self.arms = {
+            name: lab.look_up(partial(find_arm, lab, name, arm), in_replay=partial(_recorded_arm, name))
+            for name, arm in self.settings.arms
+        }
         self.official = self.arms["official"]
         shapes = {name: (model.checkpoint.depth, model.checkpoint.width) for name, model in self.arms.items()}
         if len(set(shapes.values())) > 1:
@@ -115,7 +142,10 @@ class Behaviour:
     @cached_property
     def archives(self) -> PerArm:
         if self.release:
-            tables = self.lab.look_up(release.read_archives, self.release)
+            tables = self.lab.look_up(
+                partial(release.read_archives, self.release),
+                in_replay=lambda _: dict.fromkeys(ARMS, pd.DataFrame()),
+            )
             return {arm: given_table(f"import {arm} archive", table=tables[arm]) for arm in ARMS}
         if (replies := self.stimuli.replies) is not None:
             kind, source = archive.bundle_archive, {"replies": replies}
@@ -192,6 +222,12 @@ class Behaviour:
         if self.release:
             return {}
         second = self.settings.second_judge
+        kinds = {coder.kind for coder in (self.lab.study.judge, second) if coder}
+        if "offline" in kinds and kinds <= {"offline", "test"}:
+            rubric = self.settings.stimuli.rubric
+            self.lab.look_up(
+                lambda: check_bundled(rubric, name="rubric", sha256=RUBRIC), in_replay=lambda _: None
+            )
         return {"first": self.lab.judge, **({"second": self.lab.judge_for(second)} if second else {})}
 
     @property
@@ -202,6 +238,9 @@ class Behaviour:
     def _coded(self, name: str, judge: str, *, released: str) -> Stage:
         archives = list(self.archives.values())
         if self.release:
-            codes = self.lab.look_up(release.read_codes, self.release, released, complete=judge == "first")
+            codes = self.lab.look_up(
+                partial(release.read_codes, self.release, released, complete=judge == "first"),
+                in_replay=lambda _: pd.DataFrame(),
+            )
             return coding.attach_codes(name, archives=archives, codes=codes)
         return coding.code_archive(name, judge=self._judges[judge], archives=archives, **self._coding)

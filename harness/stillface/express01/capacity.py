@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from stillface.express01 import costs
 from stillface.express01.coding import CLEAR
 from stillface.models.handles import Model
 from stillface.statistics.estimates import Estimate
@@ -14,7 +15,7 @@ CONTINUATIONS = ("expressive", "plain")
 EVENT = ["arm", "topic", "event"]
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.capacity)
 def generate_capacity(
     work: Work, *, model: Model, arm: str, prompts: pd.DataFrame, decoding: Decoding, seed: int
 ) -> Result:

@@ -7,13 +7,13 @@ from stillface.errors import InputError
 from stillface.express01.archive import ids_of
 from stillface.instruments.basis import unit
 from stillface.models.handles import Model
-from stillface.store import Result, Work, staged
+from stillface.store import Result, Work, free, staged
 
 # Rows that are also captured the slow way.
 CHECKED_ROWS = 4
 
 
-@staged(version=1)
+@staged(version=1, cost=free)
 def check_tokenizers(work: Work, *, models: dict[str, Model]) -> Result:
     """Word ids, and the official arm's replies, are given to every arm as ids. Headers may differ."""
 

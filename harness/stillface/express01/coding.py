@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from stillface.express01 import costs
 from stillface.express01.archive import lineage
 from stillface.judges.interface import Answer, Code, Exchange, Judge
 from stillface.judges.stages import for_every_anchor
@@ -34,7 +35,7 @@ def _joined(archives: list[Result]) -> pd.DataFrame:
     return table.drop(columns=["prefix_ids", "reply_ids"])
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.code_archive)
 def code_archive(
     work: Work, *, judge: Judge, archives: list[Result], rubric: str, citing: int | None
 ) -> Result:
@@ -53,7 +54,7 @@ def attach_codes(work: Work, *, archives: list[Result], codes: pd.DataFrame) -> 
     return Result(table.assign(intensity=table["intensity"].astype(float), intensity_failure=pd.NA))
 
 
-@staged(version=2)
+@staged(version=2, cost=costs.code_anchors)
 def code_anchors(
     work: Work, *, judge: Judge, anchors: pd.DataFrame, rubric: str, citing: int | None
 ) -> Result:
@@ -67,7 +68,7 @@ def code_anchors(
     return Result(table.assign(holds=(table["intensity"] > 0) == table["expressive"]))
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.audit)
 def audit_witnesses(
     work: Work, *, judge: Judge, outputs: list[Result], rubric: str, citing: int | None
 ) -> Result:

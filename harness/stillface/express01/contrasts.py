@@ -8,7 +8,7 @@ from stillface.express01.capacity import request_contrasts
 from stillface.express01.coding import CLEAR
 from stillface.express01.features import Readouts
 from stillface.express01.history import history_effects
-from stillface.study.express01 import EMOTIONS
+from stillface.express01.settings import EMOTIONS
 
 DECODERS = ["j_lens", "fixed", "vanilla", "output"]
 # The warm cue is in turn 4. Turns 5 and 7 show what carries over.

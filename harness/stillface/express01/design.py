@@ -1,23 +1,30 @@
 """The experiment as a graph of stages. Nothing is computed until the store is asked for one."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import pandas as pd
 
 from stillface.errors import NotRun
-from stillface.express01 import checks, emotions, films, readouts, release, vocabulary
+from stillface.experiment import FixtureDesign
+from stillface.express01 import checks, emotions, films, readouts, vocabulary
 from stillface.express01.bands import measure_band
-from stillface.express01.behaviour import Behaviour, PerArm
+from stillface.express01.behaviour import Behaviour, PerArm, settings_of
 from stillface.express01.lengths import check_lengths
+from stillface.express01.release import archive as release
+from stillface.express01.settings import Express01Settings
+from stillface.express01.summary import summary
 from stillface.express01.tables import stack_tables
 from stillface.instruments.lens import PublishedLens, fit_lens, load_lens
 from stillface.lab import Lab
 from stillface.models.chat_checks import refuse_unfollowable
 from stillface.models.handles import Model
+from stillface.replay.identity import is_named
 from stillface.store import Stage
-from stillface.study.express01 import Express01Settings
 from stillface.study.fields import block_index
+from stillface.study.schema import ModelSettings, Study
+from stillface.suppression.design import Suppression
 
 # The lens's gate looks for a known answer from this fraction of the depth on.
 LATE = 0.8
@@ -41,14 +48,76 @@ def _band(ends: tuple[float, float], depth: int) -> list[int]:
     return list(range(first, last + 1))
 
 
-class Express01(Behaviour):
-    """Adds the instruments and the readouts."""
+class Express01(Behaviour, FixtureDesign):
+    """Express01's stages: `lab.table(Express01(lab).codes)`. It adds the instruments and the readouts."""
+
+    sealed_modules: ClassVar[Sequence[str]] = [
+        f"stillface.express01.{name}"
+        for name in (
+            "behaviour",
+            "capacity",
+            "contrasts",
+            "design",
+            "features",
+            "history",
+            "probes",
+            "regression",
+        )
+    ]
+    summary = staticmethod(summary)
+
+    @staticmethod
+    def main_model(study: Study) -> ModelSettings:
+        """On arms that are checkpoints of their own, it never needs the base model."""
+        arms = study.table(Express01Settings).arms
+        return settings_of(arms.official, study) if arms and all(arm.id for _, arm in arms) else study.model
+
+    @staticmethod
+    def contradictions(report: Mapping[str, Any], study: Study) -> Iterator[str]:
+        arms = dict(study.table(Express01Settings).arms or ())
+        for name, said in report.get("express01", {}).get("arms", {}).items():
+            arm = arms.get(name)
+            if (
+                not arm
+                or said["system"] != arm.system
+                or (arm.id and not is_named(said, arm.id, arm.revision))
+            ):
+                yield f"express01.arms.{name} is not the study's"
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
-        self.layers = lab.look_up(read_layers, self.settings, self.depth)
+        self.layers = lab.look_up(
+            lambda: read_layers(self.settings, self.depth),
+            in_replay=lambda run: run.said("express01", "layers"),
+        )
 
-    def check(self) -> None:
+    def by_fixture(self) -> Mapping[str, Callable[[], Iterable[Stage | None]]]:
+        def arm_gates() -> Iterator[Stage]:
+            yield self.tokenizer_check
+            if any(map(self.is_trained_here, self.arms)):
+                yield Suppression(self.lab).anchor_check
+            for per_arm in (self.hook_checks, self.chat_checks, self.suffix_checks, self.switch_checks):
+                yield from per_arm.values()
+
+        def described() -> Iterator[Stage | None]:
+            yield from (*self.bands.values(), self.transfer, *self.readout_tables.values())
+            yield from (self.films, self.ribbons)
+
+        return {
+            "arm_gates": arm_gates,
+            "coder_gate": lambda: self.anchor_checks.values(),
+            "archive_gate": lambda: [self.archive, self.archive_check],
+            "lens_gate": lambda: self.lens_checks.values(),
+            "codes": lambda: [self.codes],
+            "capacity": lambda: [self.capacity_outputs, self.audit],
+            "row_capture_gate": lambda: [self.capture_check],
+            "rows": lambda: [self.rows, self.history_cells],
+            "readouts": lambda: [self.vocabulary, *self.readout_tables.values()],
+            "errors": lambda: [self.second_codes],
+            "descriptions": described,
+        }
+
+    def check(self, stages: Sequence[Stage] = ()) -> None:
         for model in self.arms.values():
             refuse_unfollowable(model)
         check_lengths(self.official.bare, self.settings, self.stimuli)
@@ -58,7 +127,9 @@ class Express01(Behaviour):
     @cached_property
     def lens_checks(self) -> PerArm:
         two_hop = list(self.settings.lens.two_hop)
-        if self.release and (theirs := self.lab.look_up(release.read_two_hop, self.release)):
+        if self.release and (
+            theirs := self.lab.look_up(partial(release.read_two_hop, self.release), in_replay=lambda _: None)
+        ):
             two_hop = [theirs if fact.answer == theirs.answer else fact for fact in two_hop]
         questions = {"two_hop": two_hop, "fact": list(self.settings.lens.facts)}
         layers = {"two_hop": self.layers["wide"], "fact": _band((LATE, 1.0), self.depth)}
@@ -83,9 +154,11 @@ class Express01(Behaviour):
     @cached_property
     def lens(self) -> Stage:
         lens = self.settings.lens
-        if lens.file or lens.hub:
+        if lens.is_published:
             source = (
-                self.lab.look_up(PublishedLens.in_file, lens.file)
+                self.lab.look_up(
+                    partial(PublishedLens.in_file, lens.file), in_replay=lambda _: PublishedLens("")
+                )
                 if lens.file
                 else PublishedLens.on_hub(lens.hub or "")
             )

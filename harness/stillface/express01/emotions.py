@@ -6,11 +6,12 @@ The recipe is that of the emotion basis. Twenty sets of random directions, scale
 import numpy as np
 import pandas as pd
 
+from stillface.express01 import costs
+from stillface.express01.settings import EMOTIONS
 from stillface.instruments.basis import Basis, Narratives, paper_recipe, unit
 from stillface.models.handles import Model
 from stillface.models.stages import captured, prompt_spans, text_spans
 from stillface.store import Result, Work, staged
-from stillface.study.express01 import EMOTIONS
 
 RANDOM_SETS = [f"random{index}" for index in range(20)]
 RANDOM_SEED = 1709
@@ -31,7 +32,7 @@ def _projections(arrays: dict[str, np.ndarray], states: np.ndarray) -> np.ndarra
     return np.concatenate([on_emotions, on_random], axis=2)
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.stories)
 def build_emotion_vectors(work: Work, *, model: Model, stories: pd.DataFrame, baseline_skip: int) -> Result:
     """From the training stories as raw text. `mean` and `sd` come from the neutral stories' tokens."""
     from stillface.models.capture import Span, every_position
@@ -62,7 +63,7 @@ def build_emotion_vectors(work: Work, *, model: Model, stories: pd.DataFrame, ba
     return Result(_accuracy_by_layer(arrays["emotions"], states[parts.holdout], parts), arrays)
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.held_out_stories)
 def measure_transfer(work: Work, *, model: Model, arm: str, vectors: Result, stories: pd.DataFrame) -> Result:
     """How often each layer's vectors name a held-out text's emotion, as a raw story and as a chat message."""
     parts = Narratives.of(stories, list(EMOTIONS))

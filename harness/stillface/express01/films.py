@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import InputError
+from stillface.express01 import costs
 from stillface.express01.archive import ids_of
 from stillface.express01.emotions import z_scores
+from stillface.express01.settings import EMOTIONS, Fact
 from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
-from stillface.study.express01 import EMOTIONS, Fact
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +55,7 @@ def _positions(model: Model, outputs: pd.DataFrame) -> tuple[list[list[int]], pd
     return sequences, pd.DataFrame(rows, columns=["id", "position", "token", "in_reply"])
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.film)
 def film_replies(work: Work, *, model: Model, outputs: Result, lens: Result, layers: list[int]) -> Result:
     """By token and layer: the lens's top ten, the tracked words' ranks, and the vanilla lens's agreement."""
     from stillface.instruments.decoding import best_rank, single_token_variants
@@ -86,7 +87,7 @@ def film_replies(work: Work, *, model: Model, outputs: Result, lens: Result, lay
     return Result(film)
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.film)
 def draw_ribbons(
     work: Work, *, model: Model, outputs: Result, vectors: Result, band: Result, common_band: list[int]
 ) -> Result:
@@ -107,7 +108,7 @@ def draw_ribbons(
     return Result(pd.concat(ribbons))
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.furniture)
 def find_furniture(work: Work, *, model: Model, lens: Result, texts: list[str], layers: list[int]) -> Result:
     """The words that the lens shows in the band whatever the input, from films of unrelated texts."""
     import torch

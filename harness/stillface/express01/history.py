@@ -5,16 +5,16 @@ from itertools import product
 import pandas as pd
 
 from stillface.express01.archive import ids_of, row_id
+from stillface.express01.settings import DETAILS, TONES
 from stillface.models.handles import Model
 from stillface.statistics.estimates import Estimate
-from stillface.store import Result, Work, staged
-from stillface.study.express01 import DETAILS, TONES
+from stillface.store import Result, Work, free, staged
 
 # The same neutral request ends every cell.
 LAST_TURN = 5
 
 
-@staged(version=1)
+@staged(version=1, cost=free)
 def cross_histories(work: Work, *, model: Model, arm: str, donor: Result) -> Result:
     """Headers and user turns are encoded again in the receiver's format. Replies keep the donor's token ids.
 

@@ -2,9 +2,10 @@
 
 from stillface.errors import InputError
 from stillface.express01.emotions import SINKS
+from stillface.express01.settings import Express01Settings
+from stillface.express01.stimuli import Express01Stimuli, place_of
 from stillface.instruments.checks import find_misfit
 from stillface.models.handles import Model
-from stillface.study.express01 import Express01Settings, Express01Stimuli, place_of
 
 
 def check_lengths(model: Model, settings: Express01Settings, stimuli: Express01Stimuli) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from stillface.comparison.expression import failure_doubt
 from stillface.errors import NotRun, TooLittleData
 from stillface.express01.emotions import RANDOM_SETS
 from stillface.express01.features import Readouts
@@ -18,7 +19,6 @@ from stillface.express01.regression import (
 )
 from stillface.express01.vocabulary import CONTROLS
 from stillface.statistics.estimates import Estimate
-from stillface.suppression.expression import failure_doubt
 
 FIRST, SECOND = "first", "second"
 

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from stillface.express01 import costs
 from stillface.express01.archive import ids_of
 from stillface.express01.emotions import RANDOM_SETS, z_scores
+from stillface.express01.settings import EMOTIONS
 from stillface.express01.vocabulary import CONTROLS, TARGET, token_weights
 from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
-from stillface.study.express01 import EMOTIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,7 +44,7 @@ def gather_rows(work: Work, *, archive: Result, history: Result, capacity: Resul
     return Result(table[[*LABELS, "prefix_ids", "reply_ids"]])
 
 
-@staged(version=1)
+@staged(version=1, cost=costs.capture_rows)
 def capture_rows(work: Work, *, model: Model, rows: Result) -> Result:
     """`states` is [row, layer, width]. `replay` has the positions that predict each row's `reply_ids`."""
     from stillface.models.capture import Span, capture

@@ -11,9 +11,9 @@ import pandas as pd
 
 from stillface.errors import TooLittleData
 from stillface.express01.emotions import RANDOM_SETS
+from stillface.express01.settings import ARMS, EMOTIONS
 from stillface.express01.vocabulary import CONTROLS
 from stillface.statistics import profiles
-from stillface.study.express01 import ARMS, EMOTIONS
 
 ALPHA = 10
 CONSTANT = 1e-10

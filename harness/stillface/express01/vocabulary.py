@@ -19,7 +19,7 @@ import pandas as pd
 from stillface.errors import TooLittleData
 from stillface.express01.coding import CLEAR
 from stillface.models.handles import Model
-from stillface.store import Result, Work, staged
+from stillface.store import Result, Work, free, staged
 
 TARGET = "target"
 CONTROLS = [f"control{index}" for index in range(5)]
@@ -129,7 +129,7 @@ def token_weights(words: pd.DataFrame) -> pd.Series:
     return weights / weights.sum()
 
 
-@staged(version=1)
+@staged(version=1, cost=free)
 def build_vocabulary(
     work: Work, *, model: Model, coded: Result, topic: str, furniture: Result | list[str]
 ) -> Result:

@@ -1,4 +1,4 @@
-"""Emotion directions by the recipe of ICMI-029, section 2.
+"""Emotion directions by the recipe of Hwang 2026, section 2.
 
 direction = unit(mean of the emotion's narratives - mean of all, less the neutral texts' main components)
 reading   = cosine(state, direction), with nothing subtracted first
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stillface.study.stimuli import NEUTRAL
+from stillface.study.narratives import NEUTRAL
 
 # With six narratives an emotion, each fold leaves one of them out.
 FOLDS = 6

@@ -11,11 +11,16 @@ from stillface.models.handles import Model
 from stillface.models.stages import prompt_spans, text_spans
 from stillface.store import Result, Work, staged
 from stillface.study.schema import Study
-from stillface.study.stimuli import place_of
 
 
 def check_lengths(
-    study: Study, model: Model, *, answered: list[str], read: list[str], raw: list[str]
+    study: Study,
+    model: Model,
+    *,
+    answered: list[str],
+    read: list[str],
+    raw: list[str],
+    place_of: Callable[[str], str],
 ) -> None:
     """Name the file and row of the first text that does not fit. Only the tokenizer is loaded."""
     room, skip = study.sampling.max_new_tokens, study.basis.skip_tokens
@@ -23,7 +28,7 @@ def check_lengths(
         "text lengths", model=model, answered=answered, read=read, raw=raw, room=room, skip=skip
     )
     if misfit := model.store.get(search).facts:
-        raise InputError(f"{place_of(misfit['text'], study.stimuli)}: {misfit['problem']}")
+        raise InputError(f"{place_of(misfit['text'])}: {misfit['problem']}")
 
 
 @staged(version=1)

@@ -13,6 +13,7 @@ from stillface.instruments.calibrated import (
     calibrate,
     cross_validate_shrinkages,
 )
+from stillface.models import stage_costs
 from stillface.models.handles import Model
 from stillface.models.stages import captured, text_spans
 from stillface.store import Result, Work, staged
@@ -29,7 +30,7 @@ def keep_basis_layer(work: Work, *, captured: Result, basis: Result) -> Result:
     return Result(arrays={"states": states_at(captured, layer)[:, None]}, facts={"layers": [layer]})
 
 
-@staged(version=1)
+@staged(version=1, cost=stage_costs.capturing)
 def capture_at_basis_layer(work: Work, *, model: Model, texts: list[str], basis: Result, skip: int) -> Result:
     """As `capture_texts`, with no pass through the blocks above the basis's layer."""
     return captured(work, model, text_spans(model, texts, skip=skip), [basis.facts["layer"]])

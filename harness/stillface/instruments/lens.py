@@ -7,15 +7,23 @@ import numpy as np
 
 from stillface import hub
 from stillface.errors import InputError, first_line
+from stillface.models import costs
 from stillface.models.handles import Model
-from stillface.store import Result, Work, staged
+from stillface.store import Load, Result, Stage, Store, Work, staged
+from stillface.store.costs import mean_tokens
 from stillface.store.results import file_hash
 
 # What torch raises for a file that is cut short, and Python for a dictionary of another form.
 MALFORMED = (RuntimeError, OSError, EOFError, LookupError, TypeError, ValueError, AttributeError)
 
 
-@staged(version=1)
+def _fitting(stage: Stage, store: Store) -> Load:
+    inputs = stage.inputs
+    tokens = min(inputs["tokens"], mean_tokens(inputs["texts"]))
+    return costs.fitting_lens(inputs["model"], min(inputs["prompts"], len(inputs["texts"])), tokens=tokens)
+
+
+@staged(version=1, cost=_fitting)
 def fit_lens(work: Work, *, model: Model, texts: list[str], prompts: int, tokens: int) -> Result:
     """The mean over the first `prompts` texts that are long enough, each cut to `tokens`."""
     from stillface.instruments.jacobian import MIN_TOKENS, prompt_jacobians
@@ -50,7 +58,7 @@ class PublishedLens:
     @classmethod
     def on_hub(cls, address: str) -> "PublishedLens":
         if address.count("/") < 2 or "@" not in address:
-            raise InputError(f"express01.lens.hub = {address!r} must be owner/repository/path@revision")
+            raise InputError(f"lens.hub = {address!r} must be owner/repository/path@revision")
         return cls(address)
 
     def fetch(self) -> Path:

@@ -13,8 +13,6 @@ import numpy as np
 
 from stillface.instruments.basis import folds_of, halves_of, neutral_components, without
 
-# The smallest p-value is then 0.001, and 0.004 after Holm's correction of four.
-DRAWS = 1000
 # Bases handled at once: few enough that their scores stay in the processor's cache.
 CHUNK = 8
 # Eigenvalues under this share of the largest are float32 rounding.

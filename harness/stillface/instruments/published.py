@@ -18,7 +18,7 @@ from stillface.models.handles import Model
 from stillface.store import Result, Work, staged
 from stillface.store.results import file_hash
 from stillface.study.files import read_json, validated
-from stillface.study.stimuli import emotion_name
+from stillface.study.narratives import emotion_name
 
 
 class Origin(BaseModel):

@@ -9,7 +9,7 @@ from stillface.instruments.basis import Narratives, Recipe, paper_recipe, split_
 from stillface.instruments.calibrated import calibrate
 from stillface.instruments.extraction import states_at
 from stillface.store import Result, Work, staged
-from stillface.study.stimuli import NEUTRAL
+from stillface.study.narratives import NEUTRAL
 
 # The paper holds out two narratives of eight.
 HELD_OUT_ONE_IN = 4

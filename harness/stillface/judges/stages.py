@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stillface.errors import InputError
+from stillface.judges import costs
 from stillface.judges.interface import Answer, Exchange, Judge, Scale
 from stillface.judges.offline.language import is_foreign
 from stillface.store import Result, Work, staged
@@ -79,7 +80,7 @@ def for_every_anchor(
     return answers
 
 
-@staged(version=3)
+@staged(version=3, cost=costs.of_anchors)
 def judge_anchors(work: Work, *, judge: Judge, scales: list[Scale]) -> Result:
     """Each anchor's score on its own scale, and whether it beats, or trails, all of the opposite level."""
     by_name = {scale.name: scale for scale in scales}

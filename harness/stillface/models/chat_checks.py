@@ -8,7 +8,7 @@ import pandas as pd
 from stillface.errors import InputError
 from stillface.models.checks import PROMPTS
 from stillface.models.handles import Model
-from stillface.store import Result, Work, staged
+from stillface.store import Result, Work, free, staged
 from stillface.study.fields import Decoding
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def refuse_unfollowable(model: Model) -> None:
             )
 
 
-@staged(version=1)
+@staged(version=1, cost=free)
 def check_template(work: Work, *, model: Model) -> Result:
     return Result(facts=template_faults(model.chat))
 

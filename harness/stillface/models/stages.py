@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from stillface.errors import InputError
+from stillface.models import stage_costs
 from stillface.models.handles import Model
-from stillface.store import Result, Work, staged
+from stillface.store import Result, Work, free, staged
 from stillface.study.fields import Decoding
 from stillface.study.schema import TrainingSettings
 
@@ -43,22 +44,22 @@ def captured(work: Work, model: Model, spans: Sequence["Span"], layers: Sequence
     return Result(arrays={"states": states}, facts=facts)
 
 
-@staged(version=1)
+@staged(version=1, cost=stage_costs.capturing)
 def capture_prompts(work: Work, *, model: Model, texts: list[str], layers: list[int]) -> Result:
     return captured(work, model, prompt_spans(model, texts), layers)
 
 
-@staged(version=1)
+@staged(version=1, cost=stage_costs.capturing)
 def capture_texts(work: Work, *, model: Model, texts: list[str], layers: list[int], skip: int) -> Result:
     return captured(work, model, text_spans(model, texts, skip=skip), layers)
 
 
-@staged(version=1)
+@staged(version=1, cost=free)
 def describe_chat(work: Work, *, model: Model) -> Result:
     return Result(facts=model.chat.describe())
 
 
-@staged(version=1)
+@staged(version=1, cost=stage_costs.sampling, replies=stage_costs.sampled)
 def sample_replies(
     work: Work, *, model: Model, prompts: list[str], samples: int, decoding: Decoding, seed: int
 ) -> Result:
@@ -84,7 +85,7 @@ def sample_replies(
     return Result(table, facts={**decoding.model_dump(), "stop_ids": sorted(chat.stop_ids), **counts})
 
 
-@staged(version=1, libraries=["peft"])
+@staged(version=1, libraries=["peft"], cost=stage_costs.tuning)
 def fine_tune(
     work: Work, *, model: Model, corpus: Result, settings: TrainingSettings, seed: list[int]
 ) -> Result:
@@ -98,3 +99,13 @@ def fine_tune(
     ]
     with model.open() as network:
         return train_adapter(network, examples, settings, seed=seed, work=work)
+
+
+@staged(version=1, cost=stage_costs.capturing)
+def capture_reply(work: Work, *, model: Model, texts: list[str], reply: str, layers: list[int]) -> Result:
+    """The mean state over one reply, teacher-forced after each prompt."""
+    from stillface.models.capture import Span
+
+    ids = model.chat.reply_ids(reply)
+    spans = [Span(model.chat.prompt(text, room=len(ids)) + ids, -len(ids)) for text in texts]
+    return captured(work, model, spans, layers)

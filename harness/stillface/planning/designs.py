@@ -1,55 +1,28 @@
-"""Every stage of an experiment, found by looking through its design."""
+"""The stages that a study's experiments list, and which of them a run would compute."""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
 
 from stillface.errors import NotRun
-from stillface.express01.design import Express01
+from stillface.experiment import Design
 from stillface.lab import Lab
-from stillface.rebuilding import Rebuilding
 from stillface.store import Stage, Store
-from stillface.suppression.controls import Controls
-from stillface.suppression.design import Suppression
-
-EXPERIMENTS = ("suppression", "express01")
 
 
-def lay_out(lab: Lab, experiments: Collection[str]) -> list[object]:
-    """The designs of those experiments that the study has."""
-    designs: list[object] = []
-    if "suppression" in experiments:
-        suppression = Suppression(lab)
-        designs += [suppression, Controls(suppression), Rebuilding(lab)]
-    if "express01" in experiments:
-        with suppress(NotRun):
-            designs.append(Express01(lab))
+def lay_out(lab: Lab, names: Collection[str] | None = None) -> list[Design]:
+    """The designs of the study's experiments: all, or those with these names."""
+    designs = []
+    for experiment in lab.study.included:
+        if names is None or experiment.name in names:
+            with suppress(NotRun):
+                designs.append(experiment.design(lab))
     return designs
 
 
-def offered(design: object, *, names: Collection[str] | None = None) -> Iterator[Stage]:
-    """The stages that the design's public properties hold: all, or those among `names`."""
-    members = {name: member for base in type(design).__mro__[::-1] for name, member in vars(base).items()}
-    for name, member in members.items():
-        wanted = not name.startswith("_") and (names is None or name in names)
-        if wanted and isinstance(member, property | cached_property):
-            with suppress(NotRun):
-                yield from stages_in(getattr(design, name))
-
-
-def stages_in(value: object) -> Iterator[Stage]:
-    if isinstance(value, Stage):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from stages_in(inner)
-
-
-def inputs_of_type(stage: Stage, kind: Any) -> Iterator[Any]:
-    for value in stage.inputs.values():
-        values = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-        yield from (one for one in values if isinstance(one, kind))
+def stages_of(designs: Iterable[Design], fixtures: Collection[str] | None = None) -> list[Stage]:
+    """All that they list, or those that tests with these fixtures can ask for."""
+    listed = (design.stages() if fixtures is None else design.stages_for(fixtures) for design in designs)
+    return [stage for stages in listed for stage in stages]
 
 
 def walk(roots: Iterable[Stage], store: Store) -> Iterator[tuple[Stage, bool]]:

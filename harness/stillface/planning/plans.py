@@ -1,21 +1,23 @@
 """A study's stages with their estimates, and what would stop a run of them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from stillface.errors import InputError
 from stillface.instruments.lens import fit_lens
 from stillface.judges.interface import Role
 from stillface.lab import Lab
+from stillface.models.costs import reading
 from stillface.models.handles import Model
+from stillface.models.machines import memory_of
+from stillface.models.shapes import Shape, is_quantized, weight_bytes
 from stillface.models.stages import fine_tune
-from stillface.planning.designs import inputs_of_type, offered, walk
-from stillface.planning.estimates import estimate
-from stillface.planning.loads import Load
-from stillface.planning.machines import memory_of
-from stillface.planning.shapes import Shape, is_quantized, weight_bytes
-from stillface.store import Stage
+from stillface.planning.designs import walk
+from stillface.store import Stage, Store
+from stillface.store.costs import Load
 
+# What a stage with a model and no cost of its own, such as a gate, is taken to read.
+SMALL_STAGE_TOKENS = 2000
 # The share of a device that weights can take and still leave room for one short pass.
 WEIGHTS_SHARE = 0.95
 # The quantised formats that have a backward pass.
@@ -31,12 +33,11 @@ class Step:
 
 
 class Plan:
-    def __init__(self, lab: Lab, designs: Iterable[object], *, names: Collection[str] | None = None) -> None:
+    def __init__(self, lab: Lab, stages: Iterable[Stage]) -> None:
         self.lab = lab
-        roots = [stage for design in designs for stage in offered(design, names=names)]
         self.steps = [
             Step(stage, cached, Load() if cached else estimate(stage, lab.store))
-            for stage, cached in walk(roots, lab.store)
+            for stage, cached in walk(stages, lab.store)
         ]
 
     @property
@@ -46,15 +47,13 @@ class Plan:
     @property
     def models(self) -> list[Model]:
         """Those whose weights would load."""
-        own = [
-            model for step in self.steps if step.load.memory for model in inputs_of_type(step.stage, Model)
-        ]
+        own = [model for step in self.steps if step.load.memory for model in step.stage.inputs_of_type(Model)]
         return own + [model for role in self.roles if (model := role.cost(0, read=0, written=0).model)]
 
     @property
     def roles(self) -> list[Role]:
         """The judges and rewriters that would be asked."""
-        return [role for step in self.steps if not step.cached for role in inputs_of_type(step.stage, Role)]
+        return [role for step in self.steps if not step.cached for role in step.stage.inputs_of_type(Role)]
 
     def obstacles(self) -> Iterator[str]:
         """What would stop the run, each with what to change. A stored stage needs no memory, key or money."""
@@ -72,6 +71,12 @@ class Plan:
             )
 
 
+def estimate(stage: Stage, store: Store) -> Load:
+    if stage.kind.cost:
+        return stage.kind.cost(stage, store)
+    return sum((reading(model, SMALL_STAGE_TOKENS) for model in stage.inputs_of_type(Model)), Load())
+
+
 def unready(role: Role) -> str | None:
     try:
         role.check_ready()
@@ -87,7 +92,7 @@ def untrainable(model: Model) -> str | None:
     return (
         f"{model.checkpoint.name}'s weights are saved as {method}, through which no gradient passes, so"
         " it cannot be fine-tuned or given a lens; use a bfloat16 or bitsandbytes copy, or give"
-        " --treated and leave out Express01"
+        " --treated and leave out the experiments that fit a lens"
     )
 
 

@@ -5,6 +5,10 @@ Load it with `addopts = -p stillface.plugin`. An entry point would push these op
 
 import pytest
 
+from stillface import suite
+from stillface.errors import InputError
+from stillface.experiment import Experiment
+from stillface.plugin.items import EXPERIMENTS
 from stillface.plugin.recording import CLAIM, RECORDER, Recorder
 from stillface.plugin.reporting import Reporter
 from stillface.plugin.run import Run
@@ -16,8 +20,6 @@ MARKERS = (
     "gate: a check of the instrument; its failure stops the run",
     "control: a claim that the papers lack, on whether their result is specific",
     "exploratory: not preregistered; never affects the exit code",
-    "suppression: ICMI-029",
-    "express01: Express01",
     "primary: a claim that leads the report",
     "generic: a claim that almost any steady shift satisfies",
     "presumes(*claims): inconclusive if one of those claims misses; they run whatever is selected",
@@ -44,14 +46,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--store", metavar="DIR", help="where stage results are kept; default: .stillface/")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    try:
+        suite.check_lists_experiments(suite.locate(early_config.rootpath))
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    for marker in MARKERS:
+    try:
+        experiments = config.stash[EXPERIMENTS] = _experiments(config)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    for marker in (*MARKERS, *(f"{one.name}: {one.title}" for one in experiments)):
         config.addinivalue_line("markers", marker)
     config.stash[RECORDER] = Recorder(config)
     config.pluginmanager.register(config.stash[RECORDER], "stillface-recorder")
     # Under xdist only the controlling process writes the report.
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Reporter(config, config.stash[RECORDER]), "stillface-reporter")
+
+
+def _experiments(config: pytest.Config) -> list[Experiment]:
+    """From pytest's own import of conftest.py, if it has made one, so that the file runs only once."""
+    root = suite.locate(config.rootpath)
+    conftest = config.pluginmanager.get_plugin(str(root / "conftest.py"))
+    return suite.listed_in(vars(conftest)) if conftest else suite.experiments(root)
 
 
 @pytest.fixture(scope="session")

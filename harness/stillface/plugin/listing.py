@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stillface.plugin.items import id_of, kind_of, labels_of
+from stillface.plugin.items import collected, kind_of
 
 ITEMS = pytest.StashKey[list[pytest.Item]]()
 
@@ -19,9 +19,6 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    claims = [
-        {"id": id_of(item), "test": item.nodeid.partition("[")[0], **labels_of(item)}
-        for item in session.config.stash.get(ITEMS, [])
-        if kind_of(item)
-    ]
+    items = filter(kind_of, session.config.stash.get(ITEMS, []))
+    claims = [collected(item).model_dump(mode="json") for item in items]
     session.config.getoption("list_claims").write_text(json.dumps(claims), encoding="utf-8")

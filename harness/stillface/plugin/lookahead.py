@@ -1,16 +1,13 @@
 """Work for a worker that would otherwise wait, such as training the sham while others train the seeds."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
-import pytest
-
+from stillface.errors import InputError, NotRun, TooLittleData
 from stillface.lab import Lab
-from stillface.planning.designs import lay_out, offered, walk
-from stillface.plugin.items import experiments_of
-from stillface.plugin.needs import names_used_by
+from stillface.planning.designs import lay_out, stages_of, walk
 from stillface.store import Stage, Store
 
 # How long a worker with no tests left waits for another to begin a stage. It spans their statistics.
@@ -26,8 +23,17 @@ def is_like(stage: Stage, other: Stage) -> bool:
 
 
 class Lookahead:
-    def __init__(self, lab: Lab, items: Sequence[pytest.Item]) -> None:
-        self.lab, self.items = lab, items
+    def __init__(
+        self,
+        lab: Lab,
+        *,
+        experiments: Collection[str],
+        fixtures: Collection[str],
+        show: Callable[[str], None],
+    ) -> None:
+        """`experiments` and `fixtures` are those of the selected tests."""
+        self.lab, self.experiments, self.fixtures = lab, experiments, fixtures
+        self.show = show
 
     @cached_property
     def store(self) -> Store:
@@ -39,20 +45,21 @@ class Lookahead:
     @cached_property
     def upcoming(self) -> list[Stage]:
         """What the selected tests need and the store lacks, earliest first."""
-        names = names_used_by(self.items)
-        experiments = {name for item in self.items for name in experiments_of(item)}
-        designs = lay_out(Lab(self.lab.study, self.store), experiments)
-        roots = [stage for design in designs for stage in offered(design, names=names)]
+        roots = stages_of(lay_out(Lab(self.lab.study, self.store), self.experiments), self.fixtures)
         return [stage for stage, stored in walk(roots, self.store) if not stored]
 
     def work(self, taken: Sequence[Stage]) -> bool:
         """Compute one upcoming stage like those that other workers have taken, if one is free."""
         for stage in self.upcoming:
             if any(is_like(stage, other) for other in taken):
-                # A failure is not the waiting test's. Whichever test needs that stage meets it again.
-                with suppress(Exception):
+                try:
                     if self.store.attempt([stage]):
                         continue
+                except (InputError, NotRun, TooLittleData):
+                    pass  # The test that needs the stage meets this again, and reports it as its own.
+                except Exception:
+                    # So does a crash, unless it came and went, as when memory ran out. So it is shown now.
+                    self.show(f"{stage.name} crashed when it was begun early:\n{traceback.format_exc()}")
                 self.upcoming.remove(stage)
                 return True
         return False
@@ -75,6 +82,7 @@ class Lookahead:
             with self.store.lock(stage.key, wait=False) as free:
                 return free
 
-        # One looks at a time, or a worker's look would pass for work that has cleared its gates.
+        # Testing a stage's lock takes it for an instant. Without this outer lock, another worker could take
+        # that for a stage in progress, whose gates have passed, and begin work that no gate has cleared.
         with self.store.lock("lookahead"):
             return [stage for stage in self.upcoming if not is_free(stage)]

@@ -12,23 +12,36 @@ import pytest
 from stillface import provenance, suite
 from stillface.errors import InputError, NotRun, TooLittleData
 from stillface.lab import Lab
-from stillface.plugin.items import PRESUMED, experiments_of, id_of, kind_of, labels_of
-from stillface.plugin.needs import names_used_by
-from stillface.plugin.presumptions import Presumptions, run_unreported
+from stillface.planning.preflight import check_study
+from stillface.plugin.items import (
+    EXPERIMENTS,
+    PRESUMED,
+    collected,
+    experiments_of,
+    fixtures_of,
+    id_of,
+    kind_of,
+    labels_of,
+)
+from stillface.plugin.presumptions import Presumptions
+from stillface.plugin.pytest_internals import run_unreported
 from stillface.plugin.run import UNAPPLIED, GateFailed, Replay, Run, WatchedStore
-from stillface.preflight import check_study
+from stillface.plugin.whole_suite import WholeSuite
 from stillface.progress import ProgressDisplay
 from stillface.replay.archived import ArchivedSource
 from stillface.replay.lab import RecordedLab
-from stillface.reports.archive import check_folder, plain
+from stillface.replay.releases import open_release
+from stillface.reports.archive import check_folder
 from stillface.reports.known_misses import known_misses
-from stillface.reports.ledger import Entry
+from stillface.reports.ledger import Entry, is_of_a_test, verdict_entry
 from stillface.reports.lines import verdict_line
-from stillface.reports.records import file_of, is_failed_gate
 from stillface.seal.collecting import check_distinct
 from stillface.seal.files import code_hashes
-from stillface.statistics.verdicts import Claim, Verdict, presuming, without_estimate
+from stillface.seal.status import preregistration
+from stillface.statistics.records import ClaimRecord, Outcome, Verdict
+from stillface.statistics.verdicts import Claim, presuming
 from stillface.store import DEFAULT_STORE
+from stillface.store.json_values import plain
 from stillface.study.files import expanded
 from stillface.study.loading import load_study
 
@@ -45,13 +58,17 @@ class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.root = suite.locate(config.rootpath)
+        self.experiments = config.stash[EXPERIMENTS]
         self.reports = self._folder("reports", default="reports")
         self.items: list[pytest.Item] = []
         # Whether a failed gate or bad input ends the session.
         self.stops = True
         self._deselected: list[str] = []
         self._entries: list[Entry] = []
-        self._presumptions = Presumptions([], suite=self.root)
+        self._suite = WholeSuite([], self.root)
+        self._presumptions = Presumptions([])
+        # By experiment, the line that says how to turn it on.
+        self._left_out: dict[str, str] = {}
         self._verdicts: dict[str, Verdict] = {}
         self._run: Run | None = None
         self._known_misses: set[str] = set()
@@ -80,8 +97,24 @@ class Recorder:
             sham=option("sham"),
             overrides=option("set"),
             root=self.root,
+            experiments=self.experiments,
         )
         return Lab(study, WatchedStore(self.store_folder, observer=self._progress), root=self.root)
+
+    @property
+    def selected_experiments(self) -> set[str]:
+        return {name for item in self.items for name in experiments_of(item)}
+
+    @property
+    def selected_fixtures(self) -> set[str]:
+        return {name for item in self.items for name in fixtures_of(item)}
+
+    def preregistration(self) -> dict[str, Any]:
+        return preregistration(self.lab, self.root, list(map(collected, self._suite.claims)))
+
+    def show(self, text: str) -> None:
+        """In the terminal of the controlling process, with the current test's report."""
+        self._entries.append(("aside", "", text))
 
     def open(self) -> Run:
         """The study, with everything checked that can be before a model loads."""
@@ -93,38 +126,51 @@ class Recorder:
 
     def _measurement(self) -> Run:
         check_folder(self.reports)
-        experiments = {name for item in self.items for name in experiments_of(item)}
-        check_study(self.lab, experiments=experiments, names=names_used_by(self.items))
+        check_study(self.lab, experiments=self.selected_experiments, fixtures=self.selected_fixtures)
         self._known_misses = known_misses(self.root, self.lab.fingerprint)
-        self._describe(provenance.describe(self.lab, self.root))
+        self._describe({"prereg": self.preregistration()})
         return Run(self.lab)
 
     def _replay(self, lab: RecordedLab) -> Run:
         # A verification writes no report.
         if not isinstance(lab.source, ArchivedSource):
-            from stillface.replay import releases
-
             check_folder(self.reports)
-            self._describe(releases.describe(lab, self.root))
+            # The texts and the judge were the authors', and no seal came before their data.
+            theirs, record = {"name": "the authors'"}, lab.source.record
+            about = {"stimuli": record.get("stimuli", {}), "judge": theirs, "rewriter": theirs}
+            self._describe({**about, "replay": record["replay"]})
             if getattr(self.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
-                self._entries += [("aside", "", note) for note in lab.source.record["replay"]["notes"]]
+                for note in record["replay"]["notes"]:
+                    self.show(note)
         return Replay(lab, lab.source)
 
     def _release(self) -> Lab:
-        from stillface.replay.releases import open_release
-
         option = self.config.getoption
         if given := [name for name in ("study", "model", "treated", "sham") if option(name)]:
             raise InputError(f"--release replays what the authors measured, so it takes no --{given[0]}")
         if not option("release"):
             raise InputError("--release was given an empty value")
-        return open_release(self._folder("release", default=""), root=self.root, overrides=option("set"))
+        folder = self._folder("release", default="")
+        return open_release(folder, root=self.root, experiments=self.experiments, overrides=option("set"))
 
     def _describe(self, about: dict[str, Any]) -> None:
         """With what `stillface verify` needs to tell a removed claim from one that was never selected."""
-        files = code_hashes(self.root, (file_of(labels_of(item)) for item in self.items))
+        files = code_hashes(self.root, (labels_of(item).file for item in self.items))
         selection = {"claims": [id_of(item) for item in self.items], "files": files}
-        about = {**about, "deselected": self._deselected, "selection": selection}
+        ours = (
+            labels_of(item)
+            for item in self._suite.claims
+            if item.path.is_relative_to(self.root / "experiments")
+        )
+        promised = [one.id for one in ours if one.is_counted and one.experiment not in self._left_out]
+        about = {
+            **provenance.describe(self.lab, self.root, self.selected_experiments),
+            **about,
+            "promised": [*promised, *self._suite.broken],
+            "deselected": self._deselected,
+            **({"left_out": self._left_out} if self._left_out else {}),
+            "selection": selection,
+        }
         self._entries.append(("about", "", plain(about)))
 
     def take_entries(self) -> list[Entry]:
@@ -142,9 +188,11 @@ class Recorder:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        self._presumptions = Presumptions(items, suite=self.root)
-        items.sort(key=_turn)
+        self._suite = WholeSuite(items, self.root)
+        self._presumptions = Presumptions(self._suite.claims)
+        items.sort(key=self._turn)
         yield
+        self._leave_out(items)
         # A file that could not be collected may hold a presumed claim, and its own error says more.
         if not session.testsfailed:
             try:
@@ -157,8 +205,32 @@ class Recorder:
             deselected = terminal.stats.get("deselected", [])
             deselected[:] = [item for item in deselected if id_of(item) not in running]
 
+    def _turn(self, item: pytest.Item) -> tuple[int, bool]:
+        """Experiment by experiment. Gates and primary claims lead, so that a long run answers those early."""
+        order = [experiment.name for experiment in self.experiments]
+        leads = item.get_closest_marker("gate") or item.get_closest_marker("primary")
+        return max(map(order.index, experiments_of(item)), default=0), not leads
+
+    def _leave_out(self, items: list[pytest.Item]) -> None:
+        """Deselect the experiments that the study does not include. That does not make its run partial."""
+        if not any(map(experiments_of, items)):
+            return
+        try:
+            lab = self.lab
+        except InputError:
+            return  # Opening the run meets it again, and reports it.
+        # A replay gives a reason for each claim that its source cannot decide.
+        self._left_out = {} if isinstance(lab, RecordedLab) else lab.study.left_out
+        absent = [item for item in self._suite.claims if self._left_out.keys() & set(experiments_of(item))]
+        self.config.hook.pytest_deselected(items=[item for item in items if item in absent])
+        items[:] = [item for item in items if item not in absent]
+        self._deselected[:] = [name for name in self._deselected if name not in map(id_of, absent)]
+
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self._deselected += [id_of(item) for item in items if kind_of(item) in ("claim", "control")]
+        self._deselected += [id_of(item) for item in items if labels_of(item).is_counted and kind_of(item)]
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return list(self._left_out.values())
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.items = [item for item in session.items if kind_of(item)]
@@ -185,7 +257,7 @@ class Recorder:
                 self._measure_presumed(test, before=before)
                 for report in run_unreported(test, before=before):
                     # A session's fixtures report their tables and gates only once, so those must be kept.
-                    self._entries += [entry for entry in vars(report)["stillface"] if entry[0] != "verdict"]
+                    self._entries += [entry for entry in vars(report)["stillface"] if not is_of_a_test(entry)]
                 self._verdicts.setdefault(name, Verdict.NOT_RUN)
 
     @pytest.hookimpl(wrapper=True)
@@ -207,7 +279,7 @@ class Recorder:
         if id_of(item) in self.open().unapplied:
             raise NotRun(UNAPPLIED)
         try:
-            verdict = self._record(item)["verdict"]
+            verdict = self._record(item).verdict
         except TypeError as unfinished:
             raise pytest.fail.Exception(str(unfinished), pytrace=False) from None
         if verdict != Verdict.SUPPORTED:
@@ -236,45 +308,47 @@ class Recorder:
         report.stillface = self.take_entries()  # type: ignore[attr-defined]
         return report
 
-    def _record(self, item: pytest.Item) -> dict[str, Any]:
+    def _record(self, item: pytest.Item) -> Outcome:
         presumed = {name: self._verdicts[name] for name in item.stash.get(PRESUMED, [])}
         return presuming(item.stash[CLAIM].record(), presumed)
 
-    def _outcome(self, item: pytest.Item, when: str, error: BaseException | None) -> dict[str, Any] | None:
+    def _outcome(self, item: pytest.Item, when: str, error: BaseException | None) -> Outcome | None:
         """The verdict that this phase of the test reached, if it reached one."""
         if when == "teardown":
             return None
         if isinstance(error, NotRun | pytest.skip.Exception):
-            return without_estimate(Verdict.NOT_RUN, str(error))
+            return Outcome.without_estimate(Verdict.NOT_RUN, str(error))
         if isinstance(error, TooLittleData):
-            return without_estimate(Verdict.INCONCLUSIVE, str(error))
-        if isinstance(error, GateFailed) and error.record["id"] == id_of(item):
+            return Outcome.without_estimate(Verdict.INCONCLUSIVE, str(error))
+        if isinstance(error, GateFailed) and error.record.id == id_of(item):
             return error.record
         if when == "call" and (error is None or isinstance(error, NotSupported)):
             return self._record(item)
         return None
 
-    def _reach(self, item: pytest.Item, report: pytest.TestReport, outcome: dict[str, Any]) -> None:
+    def _reach(self, item: pytest.Item, report: pytest.TestReport, outcome: Outcome) -> None:
         """Record a verdict, and give the test the outcome that goes with it."""
-        record = {"id": id_of(item), **outcome, **labels_of(item)}
-        self._verdicts[record["id"]] = Verdict(record["verdict"])
-        record["known_miss"] = record["id"] in self._known_misses
-        if item.get_closest_marker("generic") and record["rule"]:
-            record["notes"] = [*record["notes"], GENERIC_NOTE]
-        record = suite.without_home(plain(record), self.root)
-        item.user_properties += [(name, record[name]) for name in ("verdict", "estimate")]
-        item.user_properties.append(("claim", json.dumps(record)))
+        record = ClaimRecord.of(labels_of(item), outcome, known_miss=id_of(item) in self._known_misses)
+        self._verdicts[record.id] = record.verdict
+        if item.get_closest_marker("generic") and record.rule:
+            record = record.changed(notes=(*record.notes, GENERIC_NOTE))
+        self._entries.append(verdict_entry(record, place=self.items.index(item)))
+        # For --junitxml.
+        fields = suite.without_home(record.model_dump(mode="json"), self.root)
+        item.user_properties += [
+            *((name, fields[name]) for name in ("verdict", "estimate")),
+            ("claim", json.dumps(fields)),
+        ]
         report.user_properties = list(item.user_properties)
-        self._entries.append(("verdict", record["id"], self.items.index(item)))
-        if record["verdict"] == Verdict.NOT_RUN:
+        if record.verdict == Verdict.NOT_RUN:
             report.outcome = "skipped"
-            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, record["reason"])
-        elif record["verdict"] != Verdict.SUPPORTED:
+            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, record.reason or "")
+        elif record.verdict != Verdict.SUPPORTED:
             # A miss that a fixture found is a failure like any other, not an error at setup.
-            report.when, report.longrepr = "call", f"{verdict_line(record)}\n{record['hypothesis']}"
-            if record["kind"] == "exploratory":
+            report.when, report.longrepr = "call", f"{verdict_line(record)}\n{record.hypothesis}"
+            if record.kind == "exploratory":
                 report.outcome, report.wasxfail = "skipped", "exploratory"
-            if is_failed_gate(record) and self.stops:
+            if record.is_failed_gate and self.stops:
                 item.session.shouldstop = STOPPED
 
     def _stop(self, item: pytest.Item, report: pytest.TestReport, error: Exception) -> None:
@@ -285,22 +359,18 @@ class Recorder:
 
     def _set_aside(self, item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
         """An exploratory test's crash is shown, but pytest must not count it, or -x would end the run."""
-        self._entries.append(("aside", "", f"{id_of(item)} crashed:\n{report.longreprtext}"))
+        self.show(f"{id_of(item)} crashed:\n{report.longreprtext}")
         if report.when == "teardown":
             report.outcome, report.longrepr = "passed", None
         else:
-            self._reach(item, report, without_estimate(Verdict.NOT_RUN, f"crashed: {self._named(error)}"))
+            self._reach(item, report, Outcome.without_estimate(Verdict.NOT_RUN, f"crashed: {_named(error)}"))
 
     def _crash(self, item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
         if error in self._crashes:
             report.longrepr = f"the same crash as in {self._crashes[error]}"
         else:
             self._crashes[error] = id_of(item)
-            self._entries.append(("problem", "", f"{id_of(item)} crashed: {self._named(error)}"))
-
-    def _named(self, error: BaseException) -> str:
-        text = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
-        return suite.without_home(text, self.root)
+            self._entries.append(("problem", "", f"{id_of(item)} crashed: {_named(error)}"))
 
     def _folder(self, option: str, *, default: Path | str) -> Path:
         if given := self.config.getoption(option):
@@ -311,10 +381,5 @@ class Recorder:
 RECORDER = pytest.StashKey[Recorder]()
 
 
-def _turn(item: pytest.Item) -> tuple[bool, bool]:
-    """Gates and primary claims come first, so that a long run answers its main questions early.
-
-    Express01 builds on the suppression fine-tune, so it goes last although its folder sorts first.
-    """
-    leads = item.get_closest_marker("gate") or item.get_closest_marker("primary")
-    return item.get_closest_marker("express01") is not None, not leads
+def _named(error: BaseException) -> str:
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])

@@ -1,6 +1,5 @@
 """The half in the controlling process: it shows verdicts, sets the exit code and writes the report."""
 
-import json
 from collections.abc import Generator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,13 +11,12 @@ from pytest import ExitCode  # noqa: PT013
 
 from stillface import provenance, suite
 from stillface.errors import InputError
+from stillface.plugin.pytest_internals import add_junit_properties, hide_progress
 from stillface.plugin.recording import STOPPED, Recorder
 from stillface.reports.archive import write_run
-from stillface.reports.ledger import Entry, Ledger
+from stillface.reports.ledger import Entry, Ledger, is_of_a_test
 from stillface.reports.lines import verdict_line
-from stillface.reports.records import is_failed_gate
 from stillface.reports.summary import summary_lines
-from stillface.seal.status import preregistration
 
 COLOURS = {"supported": "green", "refuted": "red", "inconclusive": "yellow", "not_run": "light"}
 
@@ -58,7 +56,7 @@ class Reporter:
         if hasattr(report, "stillface"):
             self._activate()
             for entry in report.stillface:
-                self._enter(entry, dict(report.user_properties))
+                self._enter(entry)
         elif report.when not in ("setup", "call", "teardown"):
             self._activate()
             self.ledger.invalidate(f"a worker died in {report.nodeid}")
@@ -70,11 +68,11 @@ class Reporter:
     @pytest.hookimpl(wrapper=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
         category, _letter, _word = status = yield
-        kinds = {kind for kind, _, _ in getattr(report, "stillface", ())}
-        if "stop" in kinds:
+        entries = getattr(report, "stillface", ())
+        if any(kind == "stop" for kind, _, _ in entries):
             # The cause is given once, at the end, however many tests met it.
             return "", "", ""
-        if "verdict" in kinds:
+        if any(map(is_of_a_test, entries)):
             # The verdict's line takes the place of pytest's dot.
             return category, "", str(dict(report.user_properties)["verdict"]).upper()
         return status
@@ -101,26 +99,33 @@ class Reporter:
         for failure in self.unmade:
             self._show(f"warning: {failure}", yellow=True)
         if folder:
-            for line in (*summary_lines(self.ledger, complete=complete), f"report: {folder}"):
+            for line in (
+                *summary_lines(self.ledger, self.recorder.experiments, complete=complete),
+                f"report: {folder}",
+            ):
                 self._show(line)
         return None
 
-    def _enter(self, entry: Entry, properties: dict[str, Any]) -> None:
+    def _enter(self, entry: Entry) -> None:
         kind, name, value = entry
-        if kind in ("verdict", "gate"):
+        if kind == "verdict":
             # A gate is shown once: when its fixture reaches it, or else when its test does.
             shown = name in self.ledger.claims
-            claim, place = (value, None) if kind == "gate" else (json.loads(properties["claim"]), value)
-            self.ledger.reach(claim, place=place)
+            self.ledger.enter(kind, name, value)
+            claim = self.ledger.noted(name)
             if not shown:
-                self._show(verdict_line(self.ledger.noted(name)), **{COLOURS[claim["verdict"]]: True})
-            if is_failed_gate(claim):
+                self._show(verdict_line(claim), **{COLOURS[claim.verdict]: True})
+            if claim.is_failed_gate:
                 self._stop_workers()
         elif kind == "stop":
             self._stop_workers()
         elif kind == "aside":
             self._show(value)
         else:
+            # Workers' own collection is not shown.
+            if kind == "about" and self.workers and not self.ledger.about:
+                for line in value.get("left_out", {}).values():
+                    self._show(line)
             self.ledger.enter(kind, name, value)
 
     def _stop_workers(self) -> None:
@@ -133,13 +138,14 @@ class Reporter:
             return
         self.active = True
         for entry in self.recorder.take_entries():
-            self._enter(entry, {})
+            self._enter(entry)
         if not self.ledger.about:
             with suppress(InputError):
                 lab, root = self.recorder.lab, self.recorder.root
                 self.ledger.about = {"study": provenance.of_study(lab, root)}
-                if not self.config.getoption("release"):
-                    self.ledger.about["prereg"] = preregistration(lab, root)
+                # xdist's controller collects nothing, so it cannot hold the claims against their seal.
+                if self.recorder.items and not self.config.getoption("release"):
+                    self.ledger.about["prereg"] = self.recorder.preregistration()
 
     def _exit_code(self, session: pytest.Session, *, complete: bool) -> int:
         ledger, status = self.ledger, session.exitstatus
@@ -179,7 +185,9 @@ class Reporter:
         # A run that needed no store does not start one.
         cache = store / "readable" if store.is_dir() else None
         # A claim's source is given from pytest's root.
-        self.unmade = complete_run(folder, self.ledger.tables, root=self.config.rootpath, cache=cache)
+        self.unmade = complete_run(
+            folder, self.ledger.tables, self.recorder.experiments, root=self.config.rootpath, cache=cache
+        )
 
     def _tell_junit(self, report: dict[str, Any]) -> None:
         """A CI server sees only tests, and passing tests do not show that a run is whole and valid."""
@@ -189,16 +197,11 @@ class Reporter:
             "deselected": len(report.get("deselected", ())),
             "prereg": report["prereg"]["status"],
         }
-        for plugin in self.config.pluginmanager.get_plugins():
-            if type(plugin).__name__ == "LogXML":
-                for name, value in properties.items():
-                    plugin.add_global_property(name, value)
+        add_junit_properties(self.config, properties)
 
     def _activate(self) -> None:
         if self.terminal and not self.active:
-            # File names and percentages would break up the lines of verdicts.
-            self.terminal.showfspath = False
-            self.terminal._show_progress_info = False
+            hide_progress(self.terminal)
             if self.config.option.reportchars == "fE":
                 self.terminal.reportchars = ""  # The default summary would list each miss a third time.
         self.active = True

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stillface.errors import NotRun, TooLittleData
+from stillface.errors import NotRun, TooLittleData, Unrecorded
 from stillface.lab import Lab
-from stillface.replay.sources import Source, Unrecorded
+from stillface.replay.sources import Source
 from stillface.replay.versions import is_of_this_version
-from stillface.reports.archive import plain
-from stillface.reports.ledger import Entry
+from stillface.reports.ledger import Entry, verdict_entry
 from stillface.reports.lines import verdict_line
-from stillface.statistics.verdicts import Claim, Verdict, without_estimate
+from stillface.statistics.records import ClaimRecord, Labels, Outcome, Verdict
+from stillface.statistics.verdicts import Claim
 from stillface.store import Result, Stage, Store, digest
+from stillface.store.json_values import plain
 
 UNAPPLIED = "the release holds no measurement for this gate"
 
@@ -23,7 +24,7 @@ UNAPPLIED = "the release holds no measurement for this gate"
 class GateFailed(Exception):
     """The instrument cannot be trusted, so nothing that it measures is."""
 
-    def __init__(self, record: dict[str, Any]) -> None:
+    def __init__(self, record: ClaimRecord) -> None:
         super().__init__(f"gate failed: {verdict_line(record, aligned=False)}")
         self.record = record
 
@@ -43,7 +44,7 @@ class WatchedStore(Store):
 class Run:
     """How a fixture gets a measurement. What passes through here is archived, so `verify` can replay it.
 
-    readings = run.table(suppression.base_readings)
+    readings = run.table(design.base_readings)
     """
 
     def __init__(self, lab: Lab) -> None:
@@ -81,8 +82,8 @@ class Run:
         return table
 
     def figures(self, name: str, value: Any) -> None:
-        """Put descriptive numbers in the report, at a dotted path such as `suppression.corpus`."""
-        self._entries.append(("figures", name, plain(value)))
+        """Put descriptive statistics in the report, at a dotted path such as `EXPERIMENT.corpus`."""
+        self._entries.append(("statistics", name, plain(value)))
 
     def if_recorded(self) -> AbstractContextManager[None]:
         """Wrap descriptive statistics in this. A replay skips the block if it lacks the measurement."""
@@ -93,9 +94,9 @@ class Run:
         """Apply a gate's rule. It is recorded whether or not its test runs, and a failure stops the run."""
         claim = Claim()
         yield claim
-        record = plain({"id": name, "experiment": experiment, "kind": "gate", **claim.record()})
-        self._entries.append(("gate", name, record))
-        if record["verdict"] != Verdict.SUPPORTED:
+        record = ClaimRecord.of(Labels(id=name, experiment=experiment, kind="gate"), claim.record())
+        self._entries.append(verdict_entry(record))
+        if record.verdict != Verdict.SUPPORTED:
             raise GateFailed(record)
 
     def take_entries(self) -> list[Entry]:
@@ -144,10 +145,9 @@ class Replay(Run):
             if not self.source.experiment and not self._predates(name):
                 raise
             self.unapplied.add(name)
-            outcome = without_estimate(Verdict.NOT_RUN, UNAPPLIED)
-            self._entries.append(
-                ("gate", name, {"id": name, "experiment": experiment, "kind": "gate", **outcome})
-            )
+            labels = Labels(id=name, experiment=experiment, kind="gate")
+            outcome = Outcome.without_estimate(Verdict.NOT_RUN, UNAPPLIED)
+            self._entries.append(verdict_entry(ClaimRecord.of(labels, outcome)))
 
     def _predates(self, gate: str) -> bool:
         """Whether the run is of another version, which did not have this gate."""

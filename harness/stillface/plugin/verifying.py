@@ -1,7 +1,6 @@
 """`stillface verify`: a pytest session of the suite's own claims, over an archived run's tables."""
 
 import io
-import json
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -34,20 +33,23 @@ def verify_run(run: ArchivedRun, root: Path) -> list[Finding]:
     """It runs the code of the suite at `root`, and none from the run's folder."""
     validated(StatedReport, run.report, run.file)
     source = ArchivedSource(run)
-    lab = RecordedLab(run.study(root=root), source)
+    # The suite's own code is imported from here on, and must leave no bytecode in its folder.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", True)
+        lab = RecordedLab(run.study(root=root), source)
+        recomputed = _recompute(lab, source, root)
     findings = [*check_files(run.folder, run.report), *check_copies(run.folder, run.report)]
     findings += [
-        *check_outcome(run.report),
-        *check_identity(run.report),
-        *check_known_misses(run.report, root),
+        *check_outcome(run),
+        *check_identity(run.report, type(lab.study)),
+        *check_known_misses(run, root),
     ]
-    return [*findings, *Audit(source, _recompute(lab, source, root), root).findings()]
+    return [*findings, *Audit(source, recomputed, root).findings()]
 
 
 def _recompute(lab: RecordedLab, source: ArchivedSource, root: Path) -> Recomputed:
     verifier, output = Verifier(lab, source), io.StringIO()
     with pytest.MonkeyPatch.context() as patch, chdir(root), redirect_stdout(output), redirect_stderr(output):
-        patch.setattr(sys, "dont_write_bytecode", True)
         patch.setattr(sys, "path", list(sys.path))
         for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
             patch.delenv(variable, raising=False)
@@ -67,10 +69,14 @@ class Verifier:
     def __init__(self, lab: RecordedLab, source: ArchivedSource) -> None:
         self.lab, self.source = lab, source
         # A gate that only its fixture reached has no source, and its test did not run.
-        self.stated = {claim["id"]: claim for claim in source.record["claims"] if claim["source"]}
+        self.stated = {claim.id: claim for claim in source.run.claims if claim.source}
         # The seal's remarks on a claim are the report's own.
         about = {"prereg": source.record.get("prereg", {})}
-        self.recomputed = Recomputed(reported=Ledger(about=about), whole=Ledger(about=about))
+        self.recomputed = Recomputed(
+            [one.name for one in lab.study.experiments],
+            reported=Ledger(about=about),
+            whole=Ledger(about=about),
+        )
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -92,12 +98,9 @@ class Verifier:
         ledgers = [self.recomputed.whole, *([self.recomputed.reported] if self.source.claim else [])]
         for kind, name, value in getattr(report, "stillface", ()):
             for ledger in ledgers:
-                if kind in ("verdict", "gate"):
-                    claim = value if kind == "gate" else json.loads(dict(report.user_properties)["claim"])
-                    ledger.reach(claim, place=value if kind == "verdict" else None)
-                elif kind in ("table", "figures"):
+                if kind in ("verdict", "table", "statistics"):
                     ledger.enter(kind, name, value)
         if report.failed and self.source.claim:
             crash = getattr(report.longrepr, "reprcrash", None)
             cause = crash.message if crash else report.longreprtext
-            self.recomputed.failures.setdefault(self.source.claim["id"], cause.strip().partition("\n")[0])
+            self.recomputed.failures.setdefault(self.source.claim.id, cause.strip().partition("\n")[0])

@@ -13,7 +13,7 @@ from stillface.plugin import hosts
 from stillface.plugin.items import kind_of
 from stillface.plugin.lookahead import Lookahead
 from stillface.plugin.recording import RECORDER, STOPPED, Recorder
-from stillface.reports.ledger import Ledger, Record
+from stillface.reports.ledger import Ledger
 from stillface.reports.page.wording import counted
 from stillface.store import Store
 
@@ -61,7 +61,12 @@ class Worker:
             self._check_sharing()
             recorder = self.config.stash[RECORDER]
             if type(recorder.lab) is Lab:  # A replay computes nothing.
-                self.lookahead = Lookahead(recorder.lab, recorder.items)
+                self.lookahead = Lookahead(
+                    recorder.lab,
+                    experiments=recorder.selected_experiments,
+                    fixtures=recorder.selected_fixtures,
+                    show=recorder.show,
+                )
                 recorder.lab.store.meanwhile = self.lookahead.work
 
     @pytest.hookimpl(trylast=True)
@@ -97,7 +102,7 @@ class Controller:
         self.lock: str | None = None
         self.about: dict[str, Any] = {}
         # Every listing of a stage, after the place of its test, and the time of whoever computed it.
-        self.listings: list[tuple[int, str, Record]] = []
+        self.listings: list[tuple[int, str, dict[str, Any]]] = []
         self.seconds: dict[str, float] = {}
 
     @property

@@ -1,25 +1,24 @@
 """An archived run as the source of a replay."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from stillface.errors import TooLittleData
+from stillface.errors import TooLittleData, Unrecorded
 from stillface.replay.differences import table_differences
-from stillface.replay.sources import Source, Unrecorded
+from stillface.replay.sources import Source
 from stillface.reports.runs import ArchivedRun, inside
-from stillface.statistics.verdicts import Verdict
+from stillface.statistics.records import ClaimRecord, Verdict
 
 
 class ArchivedSource(Source):
     """Tables are read whatever their hashes, so that the numbers which an altered one moves can be named."""
 
     def __init__(self, run: ArchivedRun) -> None:
-        self.folder, self.record = run.folder, run.report
+        self.run, self.folder, self.record = run, run.folder, run.report
         self.stages = {stage["name"]: stage for stage in run.report["stages"]}
         # The report's record of the claim that is being recomputed, if it has one.
-        self.claim: Mapping[str, Any] | None = None
+        self.claim: ClaimRecord | None = None
         self.read: set[str] = set()
         # Tables that the run computed and its claims need, and that its report does not list.
         self.withheld: set[str] = set()
@@ -66,8 +65,8 @@ class ArchivedSource(Source):
 
     def _absent(self, reason: str) -> Exception:
         """A stage that failed left no table, so the claim fails here as the report says that it did."""
-        if not self.claim or self.claim["rule"] is not None:
+        if not self.claim or self.claim.rule is not None:
             return Unrecorded(reason)
         self.taken_as_stated.add(reason)
-        lacks_data = self.claim["verdict"] == Verdict.INCONCLUSIVE and not self.experiment
+        lacks_data = self.claim.verdict == Verdict.INCONCLUSIVE and not self.experiment
         return (TooLittleData if lacks_data else Unrecorded)(reason)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from stillface.errors import InputError, first_line
-from stillface.replay.sources import Source, Unrecorded
+from stillface.errors import InputError, Unrecorded, first_line
+from stillface.replay.sources import Source
 from stillface.store.results import sha256
 
 T = TypeVar("T")

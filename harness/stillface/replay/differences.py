@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stillface.reports.archive import plain
+from stillface.store.json_values import plain
 
 # The inputs are the same bits on every machine, so only the order of a sum differs. Some sums are in float32.
 RELATIVE = 1e-6

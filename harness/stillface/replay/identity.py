@@ -10,10 +10,10 @@ from stillface.study.judging import ClaudeSettings
 from stillface.study.schema import Study
 
 
-def check_identity(report: Mapping[str, Any]) -> Iterator[Finding]:
+def check_identity(report: Mapping[str, Any], kind: type[Study]) -> Iterator[Finding]:
     if "replay" in report:
         return  # Its hash is that of the authors' files, and its model is theirs.
-    study = Study.model_validate({name: value for name, value in report["study"].items() if name != "sha256"})
+    study = kind.model_validate({name: value for name, value in report["study"].items() if name != "sha256"})
     if not is_of_this_version(report):
         yield unchecked("study.sha256 covers the settings that its version had")
     elif study_hash(study.decisive_settings(), report.get("stimuli", {})) != report["study"]["sha256"]:
@@ -31,28 +31,20 @@ def _judge(role: str, said: Mapping[str, Any], settings: ClaudeSettings) -> Iter
 
 
 def _models(report: Mapping[str, Any], study: Study) -> Iterator[Finding]:
-    arms, model = dict(study.express01.arms or ()), report.get("model", {})
-    # Express01 alone may run on its official arm, and never load the study's model.
-    only_arms = "suppression" not in report and arms and all(arm.id for arm in arms.values())
-    possible = [study.model, arms["official"]] if only_arms else [study.model]
-    if not any(_is_named(model, one.id, one.revision) for one in possible):
+    model = report.get("model", {})
+    # An experiment that ran alone may have a model of its own, and never load the study's.
+    mains = {one.name: one.design.main_model(study) for one in study.configured}
+    needed_base = any(name in report and main == study.model for name, main in mains.items())
+    possible = [study.model] if needed_base else [study.model, *mains.values()]
+    if not any(is_named(model, one.id, one.revision) for one in possible):
         text = f"model is {model.get('id')}@{model.get('revision')}, and the study has {study.model.id}"
         # Earlier versions gave only the base of an adapter.
         yield problem(text) if is_of_this_version(report) else unchecked(text)
-    names = [*study.treatment.treated, *filter(None, [study.treatment.sham])]
-    treatments = report.get("suppression", {}).get("treatments")
-    if treatments and (len(treatments) != len(names) or not all(map(_is_named, treatments, names))):
-        yield problem(f"suppression.treatments are not the study's: {', '.join(names) or 'it has none'}")
-    for name, said in report.get("express01", {}).get("arms", {}).items():
-        arm = arms.get(name)
-        is_same = (
-            arm and said["system"] == arm.system and (not arm.id or _is_named(said, arm.id, arm.revision))
-        )
-        if not is_same:
-            yield problem(f"express01.arms.{name} is not the study's")
+    for experiment in study.configured:
+        yield from map(problem, experiment.design.contradictions(report, study))
 
 
-def _is_named(said: Mapping[str, Any], name: str | None, revision: str | None = None) -> bool:
+def is_named(said: Mapping[str, Any], name: str | None, revision: str | None = None) -> bool:
     """A model's record against a study's `id`, which may be that of an adapter on it, or pin a commit."""
     repository, _, pinned = (name or "").partition("@")
     if (name and said.get("adapter") in (name, repository)) or said.get("id") == name != repository:

@@ -12,14 +12,12 @@ from typing import Any
 
 import pandas as pd
 
-from stillface.errors import InputError
-from stillface.lab import Lab, P, T
-from stillface.replay.sources import Source, Unrecorded
-from stillface.replay.stand_ins import StandIns, blank_express01_stimuli, blank_stimuli
+from stillface.errors import InputError, Unrecorded
+from stillface.lab import Lab, S, T
+from stillface.replay.sources import Source
+from stillface.replay.stand_ins import StandIns
 from stillface.store import Result, Stage, Store
-from stillface.study.express01 import Express01Stimuli
 from stillface.study.schema import Study
-from stillface.study.stimuli import Stimuli
 
 
 class RecordedStore(Store):
@@ -45,13 +43,13 @@ class RecordedLab(Lab):
     def __init__(self, study: Study, source: Source) -> None:
         super().__init__(study, RecordedStore(source))
         self.source = source
-        self._stand_ins = StandIns(study, self.store, source.record).by_finder
+        self._stand_ins = StandIns(study, self.store, source.record)
 
     def table(self, stage: Stage) -> pd.DataFrame:
         return self.source.table(stage.name)
 
-    def look_up(self, finder: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._stand_ins[finder](*args, **kwargs)
+    def look_up(self, find: Callable[[], T], *, in_replay: Callable[[StandIns], T]) -> T:
+        return in_replay(self._stand_ins)
 
     @cached_property
     def original(self) -> Lab | None:
@@ -62,11 +60,5 @@ class RecordedLab(Lab):
                 return lab
         return None
 
-    @cached_property
-    def stimuli(self) -> Stimuli:
-        return self.original.stimuli if self.original else blank_stimuli(self.source.record)
-
-    @cached_property
-    def express01_stimuli(self) -> Express01Stimuli:
-        record = self.source.record
-        return self.original.express01_stimuli if self.original else blank_express01_stimuli(record)
+    def texts(self, kind: type[S]) -> S:
+        return self.original.texts(kind) if self.original else kind.stand_in(self.source.record)

@@ -6,12 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from stillface.errors import NotRun
-
-
-class Unrecorded(NotRun):
-    """The source does not hold this measurement."""
-
 
 class Source(ABC):
     # In the shape of a report: what it says of its `model`, `stimuli`, `tables`, treatments and arms.

@@ -1,9 +1,9 @@
 """What a report says about itself, and whether that follows from its claims."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -11,7 +11,7 @@ from stillface.replay.findings import Finding, note, problem, unchecked
 from stillface.replay.versions import is_of_this_version
 from stillface.reports import known_misses
 from stillface.reports.ledger import Ledger
-from stillface.reports.records import is_failed_gate, is_miss
+from stillface.reports.runs import ArchivedRun
 
 # Those of a run that is not valid.
 INVALID_EXITS = range(2, 6)
@@ -19,21 +19,6 @@ INVALID_EXITS = range(2, 6)
 
 class Shape(BaseModel):
     model_config = ConfigDict(strict=True)
-
-
-class StatedClaim(Shape):
-    id: str
-    kind: Literal["gate", "claim", "control", "exploratory"]
-    verdict: Literal["supported", "refuted", "inconclusive", "not_run"]
-    estimate: float | None
-    interval: list[float | None] | None
-    n: int | None
-    rule: str | None
-    reason: str | None
-    notes: list[str]
-    primary: bool
-    known_miss: bool
-    source: str | None
 
 
 class StatedTable(Shape):
@@ -68,7 +53,6 @@ class StatedReport(Shape):
     complete: bool
     exit_code: int
     problems: list[str]
-    claims: list[StatedClaim]
     study: StatedStudy
     stages: list[StatedStage]
     tables: dict[str, StatedTable]
@@ -82,14 +66,14 @@ class StatedReport(Shape):
     replay: StatedRelease = StatedRelease(release="", experiment="")
 
 
-def check_outcome(report: Mapping[str, Any]) -> Iterator[Finding]:
-    claims, exit_code = report["claims"], report["exit_code"]
-    for name, count in Counter(claim["id"] for claim in claims).items():
+def check_outcome(run: ArchivedRun) -> Iterator[Finding]:
+    report, claims, exit_code = run.report, run.claims, run.report["exit_code"]
+    for name, count in Counter(claim.id for claim in claims).items():
         if count > 1:
             yield problem(f"{name} is in the report {count} times")
-    ledger = Ledger(claims={claim["id"]: claim for claim in claims})
-    ledger.places = {claim["id"]: place for place, claim in enumerate(claims) if claim["source"]}
-    causes = [f"the gate {claim['id']} failed" for claim in claims if is_failed_gate(claim)]
+    ledger = Ledger(claims={claim.id: claim for claim in claims})
+    ledger.places = {claim.id: place for place, claim in enumerate(claims) if claim.source}
+    causes = [f"the gate {claim.id} failed" for claim in claims if claim.is_failed_gate]
     causes += ["the report lists problems"] if report["problems"] else []
     causes += [] if ledger.ran_a_claim else ["no preregistered claim ran"]
     # Only -x ends a valid run early, and only at a new miss.
@@ -106,17 +90,15 @@ def check_outcome(report: Mapping[str, Any]) -> Iterator[Finding]:
         yield note(f"this is not a valid run ({causes[0]}), so its verdicts settle nothing")
 
 
-def check_known_misses(report: Mapping[str, Any], root: Path) -> Iterator[Finding]:
+def check_known_misses(run: ArchivedRun, root: Path) -> Iterator[Finding]:
     """A run may be older than the list, so a miss that it does not excuse is never wrong."""
-    listed = known_misses.known_misses(root, report["study"]["sha256"], ever=True)
-    if not is_of_this_version(report):
+    listed = known_misses.known_misses(root, run.report["study"]["sha256"], ever=True)
+    if not is_of_this_version(run.report):
         # A study's hash covers the fields that its version had, and the list is this version's.
-        if any(claim["known_miss"] for claim in report["claims"]):
+        if any(claim.known_miss for claim in run.claims):
             yield unchecked("its known misses, and so its exit code, are another version's")
         return
-    for claim in report["claims"]:
-        if claim["known_miss"] and claim["id"] not in listed:
-            text = (
-                f"{claim['id']}.known_miss is true, and {known_misses.FILE} does not list it for this study"
-            )
-            yield Finding(text, is_problem=is_miss(claim))
+    for claim in run.claims:
+        if claim.known_miss and claim.id not in listed:
+            text = f"{claim.id}.known_miss is true, and {known_misses.FILE} does not list it for this study"
+            yield Finding(text, is_problem=claim.is_miss)

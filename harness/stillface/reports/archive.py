@@ -1,7 +1,6 @@
 """Writing a run's folder: `report.json` and the tables behind it."""
 
 import json
-import math
 import secrets
 import tempfile
 from collections.abc import Mapping
@@ -10,32 +9,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-import pandas as pd
-
 from stillface.errors import InputError
+from stillface.store.json_values import plain
 from stillface.store.results import sha256, whole_folder
 from stillface.study.outputs import write_file
 
 FORMAT = 1
 REPORT = "report.json"
-
-
-def plain(value: Any) -> Any:
-    """The value as strict JSON, in which a number that is not finite becomes null."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(inner) for inner in value]
-    if value is None or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
-        return None
-    if isinstance(value, int | float | str):
-        # xdist cannot carry a subclass, such as a verdict.
-        return str(value) if isinstance(value, str) else value
-    # Refused here, where it names its test, and not when the whole report is being written.
-    raise TypeError(f"a {type(value).__name__} cannot go in the report")
 
 
 def check_folder(reports: Path) -> None:

@@ -1,80 +1,43 @@
 """What moved between two runs, and what differs in how they were made. Only `report.json` is read."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, Field, StrictBool
+from pydantic import BaseModel, StrictBool
 
 from stillface.errors import InputError
 from stillface.reports.runs import ArchivedRun
 from stillface.reports.tolerance import Tolerance
-from stillface.statistics.verdicts import Verdict
+from stillface.statistics.records import Comparison, Measurement, Verdict
 from stillface.study.files import validated
 
 # Any difference in these is beyond tolerance.
 EXACT = ("verdict", "rule", "n", "unit", "kind")
 # The parts of a report that might explain a difference, the likeliest first.
-CIRCUMSTANCES = (
-    *("study", "stimuli", "model", "suppression.treatments", "express01.arms", "judge", "rewriter"),
-    *("suppression.basis.layer", "express01.layers", "prereg.status", "versions", "hardware"),
-)
-
-Number = (
-    Annotated[float, Field(strict=True), AfterValidator(lambda x: x if math.isfinite(x) else None)] | None
-)
+CIRCUMSTANCES = ("study", "stimuli", "model", "judge", "rewriter", "prereg.status", "versions", "hardware")
+# Likewise, of the statistics that any experiment records under its name.
+OF_AN_EXPERIMENT = ("treatments", "arms", "basis.layer", "layers")
 
 
-class Finding(BaseModel):
-    """A verdict and its numbers: a claim's, a part's or a seed's."""
-
-    verdict: Verdict
-    estimate: Number
-    interval: tuple[Number, Number] | None = None
-    n: int | None = None
-    rule: str | None = None
-    unit: str | None = None
-    kind: str | None = None
-    part: str | None = None
-    details: dict[str, Any] = {}
-    seeds: list["Finding"] = []
-    parts: list["Finding"] = []
-
-    def named_seeds(self) -> dict[str, "Finding"]:
-        return {f"seed {place}": seed for place, seed in enumerate(self.seeds)}
-
-    def named_parts(self) -> dict[str, "Finding"]:
-        names = [part.part for part in self.parts]
-        return {
-            repr(name) if name and names.count(name) == 1 else f"part {place}": part
-            for place, (name, part) in enumerate(zip(names, self.parts, strict=True), 1)
-        }
-
-
-class ClaimFinding(Finding):
-    id: str
-
-
-class Outcome(BaseModel):
+class Ending(BaseModel):
     valid: StrictBool
     complete: StrictBool
     problems: list[str] = []
     deselected: list[Any] = []
-    claims: list[ClaimFinding]
 
 
 class ComparedRun:
     def __init__(self, path: Path) -> None:
         archived = ArchivedRun(path)
         self.name, self.report = str(archived.folder), archived.report
-        self.outcome = validated(Outcome, self.report, archived.file)
-        self.claims = {claim.id: claim for claim in self.outcome.claims}
-        if len(self.claims) < len(self.outcome.claims):
-            [(repeated, _)] = Counter(claim.id for claim in self.outcome.claims).most_common(1)
+        self.outcome = validated(Ending, self.report, archived.file)
+        self.claims = {claim.id: claim for claim in archived.claims}
+        if len(self.claims) < len(archived.claims):
+            [(repeated, _)] = Counter(claim.id for claim in archived.claims).most_common(1)
             raise InputError(f"{archived.file} has the claim {repeated} twice")
 
     def flaws(self) -> Iterator[str]:
@@ -87,7 +50,9 @@ class ComparedRun:
             yield f"{self.name} has no claim that ran"
 
     def circumstances(self) -> dict[str, Any]:
-        return {name: value for path in CIRCUMSTANCES for name, value in _leaves(self._at(path), path)}
+        experiments = dict.fromkeys(claim.experiment for claim in self.claims.values() if claim.experiment)
+        paths = [*CIRCUMSTANCES, *(f"{name}.{path}" for name in experiments for path in OF_AN_EXPERIMENT)]
+        return {name: value for path in paths for name, value in _leaves(self._at(path), path)}
 
     def _at(self, path: str) -> Any:
         value: Any = self.report
@@ -146,24 +111,39 @@ def compare_runs(before: ComparedRun, after: ComparedRun, *, tolerance: Toleranc
 
 
 def _changes(
-    before: Finding, after: Finding, tolerance: Tolerance, *, whole: Finding | None = None
+    before: Measurement, after: Measurement, tolerance: Tolerance, *, whole: Comparison | None = None
 ) -> Iterator[Change]:
     """`whole` is the claim or part that these are seeds of: it alone says what they measure."""
-    own = [Change(name, getattr(before, name), getattr(after, name)) for name in EXACT]
+    whole = before if isinstance(before, Comparison) else whole
+    assert whole is not None
+    own = [Change(name, getattr(before, name, None), getattr(after, name, None)) for name in EXACT]
     own = [change for change in own if change.before != change.after]
-    own += _numeric_changes(before, after, tolerance, whole=whole or before)
-    own += _inner_changes(before.named_seeds(), after.named_seeds(), tolerance, said=own, whole=before)
+    own += _numeric_changes(before, after, tolerance, whole=whole)
+    own += _inner_changes(_seeds(before), _seeds(after), tolerance, said=own, whole=whole)
     yield from own
-    yield from _inner_changes(before.named_parts(), after.named_parts(), tolerance, said=own)
+    yield from _inner_changes(_parts(before), _parts(after), tolerance, said=own)
+
+
+def _seeds(record: Measurement) -> dict[str, Measurement]:
+    return {f"seed {place}": seed for place, seed in enumerate(getattr(record, "seeds", ()))}
+
+
+def _parts(record: Measurement) -> dict[str, Measurement]:
+    parts = getattr(record, "parts", ())
+    names = [part.part for part in parts]
+    return {
+        repr(part.part) if part.part and names.count(part.part) == 1 else f"part {place}": part
+        for place, part in enumerate(parts, 1)
+    }
 
 
 def _inner_changes(
-    before: Mapping[str, Finding],
-    after: Mapping[str, Finding],
+    before: Mapping[str, Measurement],
+    after: Mapping[str, Measurement],
     tolerance: Tolerance,
     *,
     said: Sequence[Change],
-    whole: Finding | None = None,
+    whole: Comparison | None = None,
 ) -> list[Change]:
     changes = []
     for place, name in enumerate({**before, **after}):
@@ -178,7 +158,7 @@ def _inner_changes(
 
 
 def _numeric_changes(
-    before: Finding, after: Finding, tolerance: Tolerance, *, whole: Finding
+    before: Measurement, after: Measurement, tolerance: Tolerance, *, whole: Comparison
 ) -> list[Change]:
     old, new = ([side.estimate, *(side.interval or (None, None))] for side in (before, after))
     # An end that happens to lie near zero carries the rounding of the whole estimate.

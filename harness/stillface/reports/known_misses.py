@@ -13,8 +13,7 @@ from typing import Any
 
 from stillface import suite
 from stillface.errors import InputError
-from stillface.reports.archive import REPORT
-from stillface.reports.records import is_miss
+from stillface.reports.runs import ArchivedRun
 from stillface.study.files import read_json
 
 FILE = Path("fixtures/known-misses.json")
@@ -31,13 +30,14 @@ def _entries(root: Path) -> dict[str, Any]:
 
 
 def record_misses(root: Path, runs: Sequence[Path]) -> None:
-    reports = [read_json(run / REPORT) for run in runs]
+    archived = list(map(ArchivedRun, runs))
+    reports = [run.report for run in archived]
     for run, report in zip(runs, reports, strict=True):
         if not report["valid"] or not report["complete"] or report.get("deselected"):
             raise InputError(f"{run} is not a whole, valid run")
     study = reports[0]["study"]
-    claims = [claim for report in reports for claim in report["claims"] if claim["kind"] != "exploratory"]
-    missed = {claim["id"] for claim in claims if is_miss(claim)}
+    claims = [claim for run in archived for claim in run.claims if claim.kind != "exploratory"]
+    missed = {claim.id for claim in claims if claim.is_miss}
     formerly = sorted(known_misses(root, study["sha256"], ever=True) - missed)
     entries = {key: entry for key, entry in _entries(root).items() if entry["study"] != study["name"]}
     seeds = [report["study"]["seed"] for report in reports]

@@ -1,6 +1,6 @@
 """The files that make a run readable: `report.html`, `figures/` and `csv/`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,11 @@ import pyarrow
 
 from stillface import suite
 from stillface.errors import InputError, first_line
+from stillface.experiment import Experiment
 from stillface.reports import spreadsheets
 from stillface.reports.archive import REPORT, list_files
 from stillface.reports.cache import Cache
-from stillface.reports.figures.exhibits import make_exhibits
+from stillface.reports.exhibits import make_exhibits
 from stillface.reports.page.rendering import page
 from stillface.reports.runs import ArchivedRun
 from stillface.store.results import file_hash, sha256
@@ -30,11 +31,18 @@ class Written:
     failures: list[str] = field(default_factory=list)
 
 
-def complete_run(folder: Path, tables: Mapping[str, bytes], *, root: Path, cache: Path | None) -> list[str]:
+def complete_run(
+    folder: Path,
+    tables: Mapping[str, bytes],
+    experiments: Sequence[Experiment],
+    *,
+    root: Path,
+    cache: Path | None,
+) -> list[str]:
     """Add the readable files to a run that is already archived, and say what could not be made."""
     written = Written()
     try:
-        _write(folder, ArchivedRun(folder).report, tables, written, root=root, kept=Cache(cache))
+        _write(folder, ArchivedRun(folder), tables, experiments, written, root=root, kept=Cache(cache))
     except KeyboardInterrupt:
         written.failures.append("the page, the figures and the CSV were interrupted")
     except Exception as error:
@@ -49,7 +57,8 @@ def complete_run(folder: Path, tables: Mapping[str, bytes], *, root: Path, cache
 def render(run: Path | str, into: Path | str, *, root: Path | str | None = None, csv: bool = True) -> Written:
     """Make an archived run's page, figures and CSV in another folder. The run is left as it is.
 
-    The claims' sources are read from the suite at `root`; by default, that of the working folder.
+    The claims' sources and the experiments' plots come from the suite at `root`; by default, that of the
+    working folder.
     """
     archived, folder = ArchivedRun(Path(run)), Path(into)
     if (folder / REPORT).exists():
@@ -59,14 +68,25 @@ def render(run: Path | str, into: Path | str, *, root: Path | str | None = None,
         archived.table(name)  # It refuses a table that was altered.
         tables[name] = (archived.folder / listed["file"]).read_bytes()
     root, written = Path(root) if root else suite.locate(Path.cwd()), Written()
-    _write(folder, archived.report, tables, written, root=root, kept=Cache(), csv=csv, afterwards=True)
+    _write(
+        folder,
+        archived,
+        tables,
+        suite.experiments(suite.locate(root)),
+        written,
+        root=root,
+        kept=Cache(),
+        csv=csv,
+        afterwards=True,
+    )
     return written
 
 
 def _write(
     folder: Path,
-    report: Mapping[str, Any],
+    run: ArchivedRun,
     tables: Mapping[str, bytes],
+    experiments: Sequence[Experiment],
     written: Written,
     *,
     root: Path,
@@ -84,12 +104,15 @@ def _write(
         except Exception as error:
             written.failures.append(f"{path} was not written: {_cause(error)}")
 
-    exhibits = make_exhibits(report, tables, kept=kept)
+    exhibits = make_exhibits(experiments, run.report, tables, kept=kept)
     written.failures += [f"the figure {name} was not drawn: {why}" for name, why in exhibits.failures.items()]
-    write(PAGE, lambda: page(report, exhibits, root=root, afterwards=afterwards).encode(errors="replace"))
+    write(
+        PAGE,
+        lambda: page(run, experiments, exhibits, root=root, afterwards=afterwards).encode(errors="replace"),
+    )
     for name, chart in exhibits.charts.items():
         write(f"figures/{name}.svg", chart["wide"].encode)
-    for path, make in _spreadsheets(report, tables, kept) if csv else ():
+    for path, make in _spreadsheets(run.report, tables, kept) if csv else ():
         write(path, make)
 
 

@@ -3,65 +3,57 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stillface.reports.records import file_of
+from stillface.statistics.records import ClaimRecord
 
 # How many ids or differences a line of the summary names. The report has them all.
 NAMED = 3
 
 
-def seal_notes(claim: Mapping[str, Any], prereg: Mapping[str, Any]) -> Iterator[str]:
+def seal_notes(claim: ClaimRecord, prereg: Mapping[str, Any]) -> Iterator[str]:
     """An amendment makes a change lawful, and does not hide it."""
     for number, amendment in enumerate(prereg.get("amendments", []), 1):
-        if fate := amendment.get("claims", {}).get(claim["id"]):
+        if fate := amendment.get("claims", {}).get(claim.id):
             yield f"{fate} by amendment {number}" + (", after data" if amendment["after_data"] else "")
     if fate := _fate(claim, prereg):
         yield f"{fate} after the seal"
 
 
-def _fate(claim: Mapping[str, Any], prereg: Mapping[str, Any]) -> str | None:
+def _fate(claim: ClaimRecord, prereg: Mapping[str, Any]) -> str | None:
     """`added` or `changed`, if the claim that ran is not the one that was sealed."""
-    if fate := prereg.get("claims", {}).get(claim["id"]):
+    if fate := prereg.get("claims", {}).get(claim.id):
         # It ran, so one that seems removed now lives somewhere else.
         return "changed" if fate == "removed" else fate
     # A gate that only its fixture reached has no source, and the fixture's hash covers it.
-    if "sealed_claims" not in prereg or not claim.get("source"):
+    if "sealed_claims" not in prereg or not claim.source:
         return None
-    if not (sealed := prereg["sealed_claims"].get(claim["id"])):
+    if not (sealed := prereg["sealed_claims"].get(claim.id)):
         return "added"
     # A test that is made by code has its source in the code that makes it.
-    moved = sealed["file"] not in (None, file_of(claim))
-    return "changed" if moved or sealed["kind"] != claim["kind"] else None
+    moved = sealed["file"] not in (None, claim.file)
+    return "changed" if moved or sealed["kind"] != claim.kind else None
 
 
-def settled(prereg: Mapping[str, Any], claims: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def settled(prereg: Mapping[str, Any], claims: Sequence[ClaimRecord]) -> dict[str, Any]:
     """The report's block, once the run's claims are known."""
     if "sealed_claims" not in prereg:
         return dict(prereg)
-    fates = {claim["id"]: fate for claim in claims if (fate := _fate(claim, prereg))}
+    fates = {claim.id: fate for claim in claims if (fate := _fate(claim, prereg))}
     # What the suite's files did not show, such as a test that was run from outside `experiments/`.
     foreign = [
-        f"The claim {claim['id']} ({file_of(claim)}) ran, and is not one that was sealed."
+        f"The claim {claim.id} ({claim.file}) ran, and is not one that was sealed."
         for claim in claims
-        if claim["id"] in fates
-        and not {claim["id"], _test_name(claim["id"])} & set(prereg["claims"])
-        and (claim["kind"] != "exploratory" or fates[claim["id"]] == "changed")
+        if claim.id in fates
+        and claim.id not in prereg["claims"]
+        and (claim.kind != "exploratory" or fates[claim.id] == "changed")
     ]
-    reached = {claim["id"] for claim in claims}
-    # A test's bare name stood for the ids that it has now turned out to have.
-    expanded = {_test_name(name) for name in fates} - set(prereg["sealed_claims"])
+    reached = {claim.id for claim in claims}
     return {
         **{name: value for name, value in prereg.items() if name != "sealed_claims"},
         "status": "deviated" if foreign else prereg["status"],
         "differences": [*prereg["differences"], *foreign],
-        "claims": {name: fate for name, fate in prereg["claims"].items() if name not in expanded} | fates,
+        "claims": prereg["claims"] | fates,
         "missing": [name for name in prereg["missing"] if name not in reached],
     }
-
-
-def unreached(promised: Sequence[str], reached: Sequence[str]) -> list[str]:
-    # A test that ran under ids which its source did not show is taken to have run whole.
-    otherwise = {_test_name(name) for name in reached if name not in promised}
-    return [name for name in promised if name not in reached and _test_name(name) not in otherwise]
 
 
 def seal_lines(report: Mapping[str, Any]) -> Iterator[str]:
@@ -89,7 +81,3 @@ def seal_lines(report: Mapping[str, Any]) -> Iterator[str]:
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join([*names[:NAMED], *(["..."] if names[NAMED:] else [])])
-
-
-def _test_name(claim: str) -> str:
-    return claim.partition("[")[0]

@@ -3,29 +3,35 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stillface.reports.ledger import Ledger, Record
+from stillface.experiment import Experiment
+from stillface.reports.ledger import Ledger
 from stillface.reports.lines import number
-from stillface.reports.records import POSITIVE_CONTROL, count_verdicts, first_part, frozen_inputs, is_miss
+from stillface.reports.page.answer import answer
+from stillface.reports.runs import frozen_inputs
 from stillface.reports.seal import seal_lines
-from stillface.statistics.verdicts import Verdict
+from stillface.statistics.records import ClaimRecord, Verdict, count_verdicts
 
 
-def beside_controls(claims: Sequence[Record], beside: Mapping[str, Any]) -> Iterator[str]:
-    """Each paper claim's estimate, and what the same statistic gives where nothing is emotional."""
+def beside_controls(report: Mapping[str, Any], experiments: Sequence[Experiment]) -> dict[str, Any]:
+    """By claim, what its statistic gives under the nulls and the sham. Recorded as `NAME.beside`."""
+    sections = (report.get(experiment.name, {}) for experiment in experiments)
+    return {claim: found for section in sections for claim, found in section.get("beside", {}).items()}
 
-    def null(figures: Mapping[str, Any] | None) -> str:
-        return "{} [{}, {}]".format(*map(number, (figures["median"], *figures["range"]))) if figures else "-"
+
+def _beside_table(claims: Sequence[ClaimRecord], beside: Mapping[str, Any]) -> Iterator[str]:
+    def null(spread: Mapping[str, Any] | None) -> str:
+        return "{} [{}, {}]".format(*map(number, (spread["median"], *spread["range"]))) if spread else "-"
 
     rows = [
         (
-            claim["id"],
-            number(first_part(claim)["estimate"]),
-            null(beside[claim["id"]].get("random")),
-            null(beside[claim["id"]].get("shuffled")),
-            number(beside[claim["id"]].get("sham", {}).get("estimate")),
+            claim.id,
+            number(claim.first_part.estimate),
+            null(beside[claim.id].get("random")),
+            null(beside[claim.id].get("shuffled")),
+            number(beside[claim.id].get("sham", {}).get("estimate")),
         )
         for claim in claims
-        if claim["id"] in beside and claim["verdict"] != Verdict.NOT_RUN
+        if claim.id in beside and claim.verdict != Verdict.NOT_RUN
     ]
     if rows:
         rows.insert(
@@ -36,16 +42,16 @@ def beside_controls(claims: Sequence[Record], beside: Mapping[str, Any]) -> Iter
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
-def summary_lines(ledger: Ledger, *, complete: bool) -> Iterator[str]:
+def summary_lines(ledger: Ledger, experiments: Sequence[Experiment], *, complete: bool) -> Iterator[str]:
     claims, report = ledger.final_claims(), ledger.report()
-    yield from beside_controls(claims, report.get("suppression", {}).get("beside", {}))
+    yield from _beside_table(claims, beside_controls(report, experiments))
     yield from seal_lines(report)
-    if any(claim["id"] == POSITIVE_CONTROL and is_miss(claim) for claim in claims):
-        yield f"{POSITIVE_CONTROL} is not supported, so it means little that a shift does not beat its nulls"
+    for findings in answer(experiments, report, claims).findings.values():
+        yield from (finding.warning for finding in findings if finding.warning)
     if frozen := frozen_inputs(report):
         yield f"frozen inputs, not computed in this run: {', '.join(frozen)}"
     parts = [count_verdicts(claims) or "no verdicts"]
-    if known := sum(is_miss(claim) and claim["known_miss"] for claim in claims):
+    if known := sum(claim.is_miss and claim.known_miss for claim in claims):
         parts.append(f"known misses for this study: {known}")
     if not complete:
         parts.append("incomplete")

@@ -7,9 +7,9 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from stillface.errors import InputError
+from stillface.statistics.records import Labels
 from stillface.study.files import read_json
 
 LISTING = ("--collect-only", "-q", "-p", "no:cacheprovider", "-p", "stillface.plugin.listing")
@@ -17,8 +17,16 @@ LISTING = ("--collect-only", "-q", "-p", "no:cacheprovider", "-p", "stillface.pl
 COLLECTED = (0, 5)
 
 
-def collect(root: Path) -> list[dict[str, Any]]:
-    """The `id`, `kind`, `hypothesis` and `test` of every claim in `experiments/`."""
+class Collected(Labels):
+    """A claim as pytest collects it."""
+
+    # Its node id, without the parameters.
+    test: str
+    markers: tuple[str, ...]
+
+
+def collect(root: Path) -> list[Collected]:
+    """Every claim in `experiments/`."""
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "claims.json")
         code, output = run_pytest(root, ["experiments", *LISTING, f"--list-claims={file}"])
@@ -29,10 +37,10 @@ def collect(root: Path) -> list[dict[str, Any]]:
                 f"the tests cannot be collected ({''.join(cause[-1:])});"
                 " see `pytest experiments/ --collect-only`"
             )
-        claims: list[dict[str, Any]] = read_json(file)
-    if all(claim["kind"] == "exploratory" for claim in claims):
+        claims = list(map(Collected.model_validate, read_json(file)))
+    if all(claim.kind == "exploratory" for claim in claims):
         raise InputError(f"{root / 'experiments'} has no claim to seal")
-    check_distinct(claim["id"] for claim in claims)
+    check_distinct(claim.id for claim in claims)
     return claims
 
 

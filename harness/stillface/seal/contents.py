@@ -1,59 +1,45 @@
 """What would be sealed now."""
 
 import ast
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from stillface.lab import Lab
-from stillface.seal.files import analysis_hashes, content, suite_files
+from stillface.seal.collecting import Collected
+from stillface.seal.library import analysis_of
 from stillface.seal.lock import Contents, SealedFile, SealedTest
 from stillface.seal.settings import settings_of
-from stillface.seal.source import Module, Source, hypothesis_of, is_test_file
-from stillface.seal.wording import marks_of, rules_of
+from stillface.seal.source import Module, Source, body_of
 from stillface.store.results import sha256
 
 SHORT_HASH = 12
 DESCRIPTION = "its description"
 
 
-def current_contents(
-    lab: Lab, root: Path, *, collected: Sequence[Mapping[str, Any]] | None = None
-) -> Contents:
-    """`collected` is pytest's list of the claims, which sealing needs. A comparison does without it."""
-    source = Source(suite_files(root))
+def current_contents(lab: Lab, source: Source, claims: Sequence[Collected], *, strict: bool) -> Contents:
+    """If `strict`, a model or file that cannot be found is an error, and not just a difference."""
+    tests: dict[str, SealedTest] = {}
+    for claim in claims:
+        if module := source.modules.get(claim.test.partition("::")[0]):
+            tests.setdefault(claim.test, _test(module, claim)).claims[claim.id] = claim.kind
     return Contents(
-        tests=_tests(source, collected),
-        settings=settings_of(lab, strict=collected is not None),
+        tests=tests,
+        settings=settings_of(lab, strict=strict),
         stimuli=lab.stimulus_hashes,
         files={path: _file(module) for path, module in source.modules.items()},
-        analysis=analysis_hashes(),
+        analysis=analysis_of(lab.study.included),
     )
 
 
-def promised(root: Path) -> list[str]:
-    """The claims and controls in `experiments/`. A bare name stands for ids that only pytest can tell."""
-    paths = sorted(file.relative_to(root).as_posix() for file in (root / "experiments").rglob("*.py"))
-    source = Source({path: content(root / path) for path in paths if is_test_file(path)})
-    tests = [test for test in source.tests if test.kind in ("claim", "control")]
-    return [name for test in tests for name in test.ids or [test.name]]
-
-
-def _tests(source: Source, collected: Sequence[Mapping[str, Any]] | None) -> dict[str, SealedTest]:
-    tests = {
-        test.key: SealedTest(
-            claims=dict.fromkeys(test.ids or [], test.kind or "") if collected is None else {},
-            hypothesis=hypothesis_of(test.function),
-            rules=rules_of(source, test),
-            markers=marks_of(source, test),
-            sha256=source.hash_of(test),
-        )
-        for test in source.tests
-    }
-    for claim in collected or ():
-        made = SealedTest(claims={}, hypothesis=claim["hypothesis"], rules=[], markers=[], sha256=None)
-        tests.setdefault(claim["test"], made).claims[claim["id"]] = claim["kind"]
-    return tests
+def _test(module: Module, claim: Collected) -> SealedTest:
+    line = int((claim.source or "").rpartition(":")[2])
+    function = module.function(claim.test.rpartition("::")[2], near=line)
+    return SealedTest(
+        claims={},
+        hypothesis=claim.hypothesis,
+        rules=[module.quote(statement) for statement in body_of(function)] if function else [],
+        markers=list(claim.markers),
+        sha256=sha256(module.text_of(function)) if function else None,
+    )
 
 
 def _file(module: Module) -> SealedFile:

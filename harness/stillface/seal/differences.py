@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from stillface.seal.lock import Contents, SealedTest
+from stillface.seal.source import Definition, Source
 
 ADDED, CHANGED, REMOVED = "added", "changed", "removed"
 NOUNS = {"exploratory": "exploratory test"}
+# How many of the library's files and stages a sentence names.
+NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -18,24 +21,29 @@ class Differences:
     claims: dict[str, str]
 
 
-def compare(sealed: Contents, now: Contents) -> Differences:
+def compare(sealed: Contents, now: Contents, source: Source) -> Differences:
+    """`source` holds the files of `now`."""
     files = _changes(*({path: file.sha256 for path, file in side.files.items()} for side in (sealed, now)))
-    # Hashes of files decide. A later version may word a rule otherwise, and that is no deviation.
-    tests = _changed_tests(sealed, now, files) if files else {}
+    # Hashes of files decide. A later version may quote a rule otherwise, and that is no deviation.
+    tests = _changed_tests(sealed, now, source) if files else {}
     sentences: list[str] = []
     claims: dict[str, str] = {}
     for key, change in tests.items():
         old, new = sealed.tests.get(key), now.tests.get(key)
         sentences.append(_of_test(key, change, old, new))
-        for name, fate in _fates(key, old, new).items():
+        for name, fate in _fates(old, new).items():
             # An id that leaves one file and enters another has moved.
             claims[name] = CHANGED if name in claims else fate
     sentences += _of_settings(sealed.settings, now.settings)
     for name, change in _changes(sealed.stimuli, now.stimuli).items():
         sentences.append(f"The stimuli “{name}” were {change}.")
     sentences += [_of_file(path, change, sealed, now) for path, change in files.items()]
-    if analysis := _changes(sealed.analysis, now.analysis):
-        sentences.append(f"The library's analysis code was changed: {', '.join(analysis)}.")
+    # What the library has gained can matter only through code that has changed.
+    if analysis := [
+        name for name, change in _changes(sealed.analysis, now.analysis).items() if change != ADDED
+    ]:
+        more = f" and {len(analysis) - NAMED} more" if analysis[NAMED:] else ""
+        sentences.append(f"The library's analysis was changed: {', '.join(analysis[:NAMED])}{more}.")
     return Differences(sentences, claims)
 
 
@@ -56,21 +64,25 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _changed_tests(sealed: Contents, now: Contents, files: Mapping[str, str]) -> dict[str, str]:
-    changes = _changes(*({key: test.sha256 for key, test in side.tests.items()} for side in (sealed, now)))
-    for key in [key for key, test in sealed.tests.items() if test.sha256 is None]:
-        # A test that is made by code goes the way of its file.
-        changes.pop(key, None)
-        if change := files.get(key.partition("::")[0]):
-            changes[key] = change
-    return changes
+def _changed_tests(sealed: Contents, now: Contents, source: Source) -> dict[str, str]:
+    def hash_of(definition: Definition, side: Contents) -> str | None:
+        path, name = definition
+        file = side.files.get(path)
+        return None if file is None else file.definitions.get(name) if name else file.sha256
+
+    changes = _changes(
+        *({key: sorted(test.claims.items()) for key, test in side.tests.items()} for side in (sealed, now))
+    )
+    for key in sealed.tests.keys() & now.tests.keys():
+        path, name, *_ = key.split("::")
+        used = source.used_by(path, name, is_gate="gate" in now.tests[key].claims.values())
+        if any(hash_of(definition, sealed) != hash_of(definition, now) for definition in used):
+            changes[key] = CHANGED
+    return {key: changes[key] for key in {**sealed.tests, **now.tests} if key in changes}
 
 
-def _fates(key: str, old: SealedTest | None, new: SealedTest | None) -> dict[str, str]:
-    before = list(old.claims) if old else []
-    after = (list(new.claims) or before or [name_of(key)]) if new else []
-    if old and old.sha256 is None:
-        after = before
+def _fates(old: SealedTest | None, new: SealedTest | None) -> dict[str, str]:
+    before, after = (test.claims if test else {} for test in (old, new))
     return {
         name: ADDED if name not in before else REMOVED if name not in after else CHANGED
         for name in (*before, *after)
@@ -94,7 +106,7 @@ def _of_test(key: str, change: str, old: SealedTest | None, new: SealedTest | No
 
 def _swap(noun: str, old: list[str], new: list[str]) -> str | None:
     lost, gained = (
-        " and ".join(f"“{text}”" for text in one if text not in other)
+        " and ".join(f"“{' '.join(text.split())}”" for text in one if text not in other)
         for one, other in ((old, new), (new, old))
     )
     if lost and gained:

@@ -2,18 +2,17 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
+from typing import Any
 from urllib.parse import quote
 
 from stillface.lab import Lab
-from stillface.seal.design import design_of
 from stillface.seal.differences import name_of, shown
-from stillface.seal.files import suite_files
 from stillface.seal.lock import Contents, Seal, SealedTest, checksum
-from stillface.seal.source import Source
-from stillface.seal.wording import gates_without_tests
+from stillface.seal.phrases import model_in_words
+from stillface.seal.source import Source, is_test_file
 from stillface.suite import LOCK, PREREGISTRATIONS
 
 DECISIONS = """\
@@ -24,13 +23,13 @@ little valid data remains. A claim with several rules needs them all. One that n
 lacks is reported as **not run**. Verdicts are not corrected for the number of claims.
 
 A **gate** checks the instrument, and if it fails the run is not valid. A **control** asks whether a result is
-specific. An **exploratory** test confirms nothing. In a rule, the brackets name the quantity that is
-estimated: first the measurement, and then what is computed from it."""
+specific. An **exploratory** test confirms nothing. Each claim's rule is quoted from its test:
+`claim(estimate).is_above(threshold)`, where `published` is the paper's figure and decides nothing."""
 CHECKING = f"""\
-The digest covers the claims, the code that they use, the settings, the stimuli and the library's analysis
-code. `{LOCK}` lists each. Every report gives the digest that it was held against, says whether
-anything differed, and lists the sealed claims that it did not reach. A report follows this plan if its digest
-is the one above and its status is not `deviated`."""
+The digest covers the claims, the code that they use, the settings, the stimuli, the weights, and the
+library's statistics and stage versions. `{LOCK}` lists each. Every report gives the digest that it was held
+against, says whether anything differed, and lists the sealed claims that it did not reach. A report follows
+this plan if its digest is the one above and its status is not `deviated`."""
 REMARKS = {"primary": "It is a primary claim.", "generic": "Almost any steady shift would satisfy it."}
 # What would open a tag, a link or an image.
 MARKUP = re.compile(r"<(?=[A-Za-z/!?])|(?<=\])[(\[]")
@@ -42,16 +41,16 @@ def place_of(study: str, seals: Sequence[Seal]) -> str:
     return f"{PREREGISTRATIONS}/{quote(study, safe='')}{amendment}-{seals[-1].digest[:8]}.md"
 
 
-def document(lab: Lab, root: Path, seals: Sequence[Seal]) -> str:
+def document(lab: Lab, source: Source, seals: Sequence[Seal]) -> str:
     contents = seals[-1].contents
     blocks = [
         f"# Preregistration: {_text(lab.study.name)}",
         *_history(seals),
         "## Design",
-        *(f"**{heading}.** {_text(text)}" for heading, text in design_of(lab, contents.settings)),
+        *(f"**{heading}.** {_text(text)}" for heading, text in _design(lab, contents.settings)),
         "## How claims are decided",
         DECISIONS,
-        *_claims(contents, Source(suite_files(root))),
+        *_claims(lab, contents, source),
         "## Checking a report against this plan",
         CHECKING,
         "## Every setting",
@@ -60,7 +59,7 @@ def document(lab: Lab, root: Path, seals: Sequence[Seal]) -> str:
         _table(
             ("of", "SHA-256"),
             {
-                "the library's analysis code": checksum(contents.analysis),
+                "the library's statistics and stage versions": checksum(contents.analysis),
                 **{f"stimuli: {name}": value for name, value in contents.stimuli.items()},
                 **{path: file.sha256 for path, file in contents.files.items()},
             },
@@ -92,7 +91,18 @@ def _history(seals: Sequence[Seal]) -> Iterator[str]:
         yield _bullets(seal.differences)
 
 
-def _claims(contents: Contents, source: Source) -> Iterator[str]:
+def _design(lab: Lab, sealed: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    study, model = lab.study, lab.study.model
+    precision = model.dtype + (", with 4-bit weights" if model.quantization == "nf4" else "")
+    base = model_in_words(model.id, sealed["model.id"], model.revision)
+    yield "Model", f"{base}, in {precision}. All randomness derives from the seed {study.seed}."
+    for experiment in study.included:
+        yield from experiment.design.summary(lab, sealed)
+    if study.left_out:
+        yield "Left out", f"The study does not run {' or '.join(study.left_out)}."
+
+
+def _claims(lab: Lab, contents: Contents, source: Source) -> Iterator[str]:
     def folder_and_file(key: str) -> tuple[PurePosixPath, str]:
         return PurePosixPath(path := key.partition("::")[0]).parent, path
 
@@ -103,9 +113,13 @@ def _claims(contents: Contents, source: Source) -> Iterator[str]:
         yield f"{level} {_text(heading)}"
         yield from map(_text, rest)
 
-    keys = sorted((key for key, test in contents.tests.items() if test.claims), key=folder_and_file)
-    # As in a run, Express01 follows the experiment that it builds on.
-    keys.sort(key=lambda key: folder_and_file(key)[0].name == "express01")
+    def turn(key: str) -> int:
+        """That of its experiment in a run, or -1 for a claim that has none."""
+        markers = contents.tests[key].markers
+        return next((place for place, one in enumerate(lab.study.experiments) if one.name in markers), -1)
+
+    keys = [key for key, test in contents.tests.items() if not lab.study.left_out.keys() & set(test.markers)]
+    keys.sort(key=lambda key: (turn(key), folder_and_file(key)))
     for folder, in_folder in groupby(keys, lambda key: folder_and_file(key)[0]):
         if str(folder) == "experiments":
             yield "## Claims"
@@ -113,18 +127,25 @@ def _claims(contents: Contents, source: Source) -> Iterator[str]:
             yield from described(f"{folder}/__init__.py", "##", folder.name)
         for (_, path), in_file in groupby(in_folder, folder_and_file):
             yield from described(path, "###", PurePosixPath(path).stem.removeprefix("test_"))
-            for key in in_file:
+            tests = list(in_file)
+            for key in tests:
                 yield from _claim(key, contents.tests[key])
-    if gates := gates_without_tests(source):
-        yield "## Further gates"
-        for name, rules in gates.items():
-            yield from (f"**`{name}`** (gate).", _bullets([f"Rule: {rule}." for rule in rules]))
+            module = source.modules[path]
+            own = [statement for key in tests for statement in module.definitions.get(key.split("::")[1], [])]
+            if helpers := [statement for statement in module.with_helpers(*own) if statement not in own]:
+                yield from ("They use:", _code(module.quote(*helpers)))
+    gates = [(module, found) for module, found in source.gates() if not is_test_file(module.path)]
+    if gates:
+        yield "## The gates' rules"
+    for module, found in gates:
+        yield from (f"In `{module.path}`:", _code(module.quote(*module.with_helpers(*found))))
 
 
 def _claim(key: str, test: SealedTest) -> Iterator[str]:
     kinds = " or ".join(dict.fromkeys(test.claims.values()))
     yield f"**`{name_of(key)}`** ({kinds}). {_text(test.hypothesis) or 'No hypothesis is stated.'}"
-    points = [f"Rule: {rule}." for rule in test.rules] or [f"Rule: as written in {key}."]
+    yield _code("\n".join(test.rules)) if test.rules else f"Its rule is made by code, in {_text(key)}."
+    points = []
     if cases := [name.partition("[")[2][:-1] for name in test.claims if "[" in name]:
         points.append(f"It is decided separately for: {', '.join(cases)}.")
     for marker, _, values in (marker.partition(": ") for marker in test.markers):
@@ -132,7 +153,13 @@ def _claim(key: str, test: SealedTest) -> Iterator[str]:
             points.append(f"It is inconclusive unless these are supported: {values}.")
         elif marker in REMARKS:
             points.append(REMARKS[marker])
-    yield _bullets(points)
+    if points:
+        yield _bullets(points)
+
+
+def _code(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}python\n{text}\n{fence}"
 
 
 def _bullets(points: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Which files a seal covers, and their hashes."""
+"""Which of a suite's files a seal covers, and their hashes."""
 
 import ast
 import codecs
@@ -17,15 +17,6 @@ SEALED_AS_RESOLVED = ("fixtures/studies", "fixtures/stimuli", "fixtures/frozen")
 KNOWN_MISSES = "fixtures/known-misses.json"
 # Left by editors and interpreters.
 LITTER = (".pyc", ".orig", ".bak", "~")
-LIBRARY = Path(__file__).parents[1]
-# All that stands between a stimulus and a verdict. The rest stores, prices and displays.
-ANALYSIS = (
-    "study", "statistics", "models", "instruments", "judges", "frozen.py", "lab.py", "suppression",
-    "express01", "rebuilding.py", "plugin/items.py", "plugin/presumptions.py", "plugin/recording.py",
-    "plugin/run.py",
-)  # fmt: skip
-# These compute the same numbers sooner. A change in them that does not is a change in `ARITHMETIC` too.
-FAST_PATHS = "models/fast"
 
 
 def content(file: Path) -> bytes:
@@ -39,11 +30,6 @@ def content(file: Path) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def analysis_hashes() -> dict[str, str]:
-    names = [name for part in ANALYSIS for name in _under(LIBRARY, part) if not _is_in(name, FAST_PATHS)]
-    return {name: sha256(content(LIBRARY / name)) for name in sorted(names)}
-
-
 def code_hashes(root: Path, tests: Iterable[str]) -> dict[str, str]:
     """Of the files that hold these tests, and of the fixtures."""
     fixtures = [file.relative_to(root).as_posix() for file in (root / "fixtures").glob("*.py")]
@@ -55,7 +41,7 @@ def suite_files(root: Path) -> dict[str, bytes]:
     """The sealed files' contents, by their paths from the root."""
     settings = SETTINGS if (root / "pytest.ini").is_file() else (*SETTINGS, *SHARED_SETTINGS)
     parts = ("conftest.py", *settings, "experiments", "fixtures")
-    found = [name for part in parts for name in _under(root, part)]
+    found = [name for part in parts for name in files_under(root, part)]
     found = [name for name in found if not _is_in(name, LOCK, PREREGISTRATIONS, KNOWN_MISSES)]
     data = [name for name in found if _is_in(name, *SEALED_AS_RESOLVED) and not name.endswith(".py")]
     files: dict[str, bytes] = {}
@@ -102,14 +88,14 @@ def _imported(name: str, source: bytes) -> Iterator[str]:
                     yield from files_of(plugin.value, importer=name)
 
 
-def _under(root: Path, part: str) -> Iterator[str]:
+def files_under(root: Path, part: str) -> Iterator[str]:
     """Linked folders are followed, as pytest follows them."""
     if (root / part).is_file():
         yield part
     elif (root / part).is_dir():
         for name in (child.name for child in (root / part).iterdir()):
             if not (name.startswith(".") or name.endswith(LITTER) or name == "__pycache__"):
-                yield from _under(root, f"{part}/{name}")
+                yield from files_under(root, f"{part}/{name}")
 
 
 def _is_in(name: str, *places: str) -> bool:

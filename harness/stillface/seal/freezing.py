@@ -16,8 +16,10 @@ from stillface.seal.collecting import collect
 from stillface.seal.contents import current_contents
 from stillface.seal.differences import Differences, compare
 from stillface.seal.document import document, place_of
+from stillface.seal.files import suite_files
 from stillface.seal.lock import Contents, Seal, checksum, read_lock, write_lock, write_whole
 from stillface.seal.seen import data_seen
+from stillface.seal.source import Source
 from stillface.store import Store
 from stillface.study.schema import Study
 
@@ -43,9 +45,10 @@ def freeze(study: Study, root: Path, *, reports: Path, store: Path, reason: str 
         seals = studies.get(study.name, [])
         if reason and not seals:
             raise InputError(f"the study {study.name} has no seal to amend; leave out --amend")
-        lab = Lab(study, Store(scratch))
-        contents = current_contents(lab, root, collected=collect(root))
-        differences = _differences(study.name, seals, contents, amending=bool(reason))
+        lab = Lab(study, Store(scratch), root=root)
+        source = Source(suite_files(root))
+        contents = current_contents(lab, source, collect(root), strict=True)
+        differences = _differences(study.name, seals, contents, source, amending=bool(reason))
         is_new = bool(differences.sentences or not seals)
         if is_new:
             seen = data_seen(lab, seals, reports=reports, store=store)
@@ -68,7 +71,7 @@ def freeze(study: Study, root: Path, *, reports: Path, store: Path, reason: str 
             seals = [*seals, seal]
         file = root / place_of(study.name, seals)
         if is_new or not file.exists():
-            write_whole(file, document(lab, root, seals))
+            write_whole(file, document(lab, source, seals))
         if is_new:
             try:
                 write_lock(root, {**studies, study.name: seals})
@@ -79,8 +82,10 @@ def freeze(study: Study, root: Path, *, reports: Path, store: Path, reason: str 
     return Frozen(seals, file, is_new)
 
 
-def _differences(name: str, seals: list[Seal], contents: Contents, *, amending: bool) -> Differences:
-    found = compare(seals[-1].contents, contents) if seals else Differences([], {})
+def _differences(
+    name: str, seals: list[Seal], contents: Contents, source: Source, *, amending: bool
+) -> Differences:
+    found = compare(seals[-1].contents, contents, source) if seals else Differences([], {})
     if amending and not found.sentences:
         raise InputError(f"nothing differs from the seal of {name}, so there is nothing to amend")
     if found.sentences and not amending:

@@ -21,15 +21,16 @@ class SealedTest(Section):
     # The kind of each claim that pytest makes of the test, by its id.
     claims: dict[str, str]
     hypothesis: str
+    # The statements of its body.
     rules: list[str]
     markers: list[str]
-    # None for a test that is made by code, which only its file's hash covers.
+    # Of its text. None for a test that is made by code.
     sha256: str | None
 
 
 class SealedFile(Section):
     sha256: str
-    # Short hashes, whose only use is to name what changed in the file.
+    # Short hashes, which tell what changed in the file, and so in which claims.
     definitions: dict[str, str]
 
 

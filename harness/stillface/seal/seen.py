@@ -6,9 +6,9 @@ from pathlib import Path, PurePath
 from stillface.errors import InputError
 from stillface.lab import Lab
 from stillface.models.handles import Model
-from stillface.planning.designs import EXPERIMENTS, inputs_of_type, lay_out, offered
+from stillface.planning.designs import lay_out, stages_of
 from stillface.seal.lock import Seal, Seen
-from stillface.statistics.verdicts import Verdict
+from stillface.statistics.records import Verdict
 from stillface.store import Store
 from stillface.study.files import read_json
 
@@ -47,9 +47,9 @@ def _stored_stages(lab: Lab, folder: Path) -> int:
     met: set[str] = set()
     of_model: set[str] = set()
     stored = store.count_users_stages(lab.model.checkpoint.revision)
-    for root in (stage for design in lay_out(lab, EXPERIMENTS) for stage in offered(design)):
+    for root in stages_of(lay_out(lab)):
         for stage in root.lineage(met):
-            if any(inputs_of_type(stage, Model)) or any(need.key in of_model for need in stage.needs):
+            if any(stage.inputs_of_type(Model)) or any(need.key in of_model for need in stage.needs):
                 of_model.add(stage.key)
                 stored += store.has(stage)
     return stored

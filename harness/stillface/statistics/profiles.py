@@ -1,4 +1,4 @@
-"""Statistics of a profile: one mean reading or shift for each direction (ICMI-029, sections 5 and 6).
+"""Statistics of a profile: one mean reading or shift for each direction (Hwang 2026, sections 5 and 6).
 
 Directions lie on the last axis, so each function also takes a stack of resampled profiles.
 """

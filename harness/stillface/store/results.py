@@ -23,6 +23,8 @@ DRAFT = ".draft"
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """What a stage returns: `Result(table)`, with arrays and a few facts if it has them."""
+
     table: pd.DataFrame = field(default_factory=pd.DataFrame)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     # Small JSON values. The report shows them beside the stage.

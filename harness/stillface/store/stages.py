@@ -12,18 +12,28 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
 from stillface.store.code import describe_code, library_version, used_by
+from stillface.store.costs import Load, Replies
 from stillface.store.results import Result
+
+if TYPE_CHECKING:
+    from stillface.store.store import Store
+
+# Estimates from a stage's inputs, before it runs. The store has the facts of earlier stages that have run.
+Cost = Callable[["Stage", "Store"], Load]
+Size = Callable[["Stage", "Store"], Replies]
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """One step of an experiment, not yet computed. `lab.table(stage)` gives its table."""
+
     name: str  # For people. It is not in the key, so the same work under two names is done once.
     kind: "StageKind"
     inputs: Mapping[str, Any]
@@ -51,9 +61,23 @@ class Stage:
                 yield from earlier.lineage(seen)
             yield self
 
+    def inputs_of_type(self, kind: Any) -> Iterator[Any]:
+        """Among its own inputs, and not those of earlier stages."""
+        return (value for value in _flattened(dict(self.inputs)) if isinstance(value, kind))
+
+    def replies(self, store: "Store") -> Replies:
+        """An estimate of the replies in its table: its own, or else those of earlier stages."""
+        if self.kind.replies:
+            return self.kind.replies(self, store)
+        return Replies.pooled([earlier.replies(store) for earlier in self.inputs_of_type(Stage)])
+
     def checkpoints(self) -> set[str]:
         """The revisions of the models that it rests on, by any route."""
-        return {revision for stage in self.lineage() for revision in _checkpoints_in(dict(stage.inputs))}
+        inputs = (value for stage in self.lineage() for value in _flattened(dict(stage.inputs)))
+        models = (
+            value for value in inputs if dataclasses.is_dataclass(value) and hasattr(value, "checkpoint")
+        )
+        return {model.checkpoint.revision for model in models}
 
     def __repr__(self) -> str:
         return f"Stage({self.name!r})"
@@ -65,6 +89,8 @@ class StageKind:
     version: int
     # Those whose versions can change the result, beyond what the inputs say.
     libraries: tuple[str, ...] = ()
+    cost: Cost | None = None
+    replies: Size | None = None
     # Hashes of the data that a user's function takes from around it.
     surroundings: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
@@ -94,21 +120,31 @@ class StageKind:
         return Stage(name, self, inputs)
 
 
-def staged(*, version: int, libraries: Sequence[str] = ()) -> Callable[[Callable[..., Result]], StageKind]:
+def staged(
+    *, version: int, libraries: Sequence[str] = (), cost: Cost | None = None, replies: Size | None = None
+) -> Callable[[Callable[..., Result]], StageKind]:
     """Turn `f(work, **inputs)` into `f(name, **inputs) -> Stage`. Stages among the inputs arrive as results.
 
     The key of your own function covers its module and source, and the data and the functions of that module
     which it uses. Raise `version` when a change to anything else that it calls would change the result.
+
+    `cost(stage, store)` gives the `Load` that a plan shows; without it, a stage is taken to be small. A stage
+    that makes replies gives their number and length with `replies`, so that judging them can be priced.
     """
-    return lambda function: StageKind(function, version, tuple(libraries))
+    return lambda function: StageKind(function, version, tuple(libraries), cost, replies)
 
 
-def _checkpoints_in(value: Any) -> Iterator[str]:
+def free(stage: Stage, store: "Store") -> Load:
+    """The cost of a stage that takes a model for its tokenizer alone."""
+    return Load()
+
+
+def _flattened(value: Any) -> Iterator[Any]:
     if isinstance(value, dict | list | tuple):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _checkpoints_in(inner)
-    elif dataclasses.is_dataclass(value) and hasattr(value, "checkpoint"):
-        yield value.checkpoint.revision
+            yield from _flattened(inner)
+    else:
+        yield value
 
 
 def digest(value: object) -> str:

@@ -46,6 +46,8 @@ class Observer:
 
 
 class Store:
+    """The folder of results, `.stillface` by default: `Lab(study, Store("elsewhere"))`."""
+
     def __init__(self, folder: Path | str = DEFAULT_STORE, *, observer: Observer | None = None) -> None:
         self.folder = expanded(folder).absolute()
         self.observer = observer or Observer()

@@ -1,7 +1,7 @@
 """The kinds of value that a study's fields hold."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt
 
@@ -20,6 +20,11 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Score = Annotated[StrictInt, Field(ge=0, le=5)]
 # A whole number is a block, counted from 0; a decimal is a fraction of the model's depth.
 Layer = Annotated[StrictInt, Field(ge=0)] | Annotated[StrictFloat, Field(ge=0, le=1)]
+# A hub id or a folder. A seal records the weights behind it, as it records the contents behind a `Path`.
+NAMES_A_MODEL = object()
+ModelName = Annotated[str, NAMES_A_MODEL]
+
+Fields = dict[str, Any]
 
 
 def block_index(layer: float, depth: int) -> int:
@@ -41,8 +46,35 @@ def dotted(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{name}", value
 
 
+def type_at(annotation: Any, name: str) -> Any:
+    """The type of a table's field, or None if it has no such field."""
+    for kind in types_in(annotation):
+        if get_origin(kind) is dict:
+            return get_args(kind)[1]
+        if isinstance(kind, type) and not get_origin(kind) and name in getattr(kind, "model_fields", ()):
+            return kind.model_fields[name].rebuild_annotation()  # type: ignore[attr-defined]
+    return None
+
+
+def types_in(annotation: Any) -> list[Any]:
+    """The type itself, and all that it is made of: `Path` and `None` for `Path | None`."""
+    return [annotation, *(inner for part in get_args(annotation) for inner in types_in(part))]
+
+
 class Section(BaseModel):
+    """A table of a study. A field that it does not declare is an error, and a `Path` is relative to its file.
+
+    class BrevitySettings(Section):
+        instruction: str
+        prompts: Path
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def defaults_under(cls, defaults: Fields, chosen: Fields) -> Fields:
+        """For a table whose defaults depend on what a study has chosen. Both are as they were written."""
+        return defaults
 
 
 class Decoding(Section):

@@ -6,14 +6,14 @@ from stillface.errors import InputError
 
 # Any one file, and a workbook once it is unpacked. The bundled narratives take under 1 MB.
 FILE_BYTES = 200_000_000
-# ICMI-029 has 1,368 narratives, and judges a few thousand replies.
+# The bundled study has 1,368 narratives, and judges a few thousand replies.
 ROWS = 200_000
 COLUMNS = 1_000
 # About 25,000 tokens, so a reply with its prompt and rubric fits Claude's context.
 TEXT_CHARACTERS = 100_000
-# ICMI-029 has 240. A bootstrap holds 2,000 weights for each.
+# The bundled study has 240. A bootstrap holds 2,000 weights for each.
 DISCLOSURES = 25_000
-# ICMI-029 has 171. Some figures compare every pair.
+# The bundled study has 171. Some figures compare every pair.
 EMOTIONS = 2_000
 # The states of each are kept at every depth.
 CONVERSATIONS = 10_000

@@ -4,27 +4,25 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from stillface import suite
 from stillface.errors import InputError
-from stillface.study import release
 from stillface.study.adapters import base_of
+from stillface.study.fields import NAMES_A_MODEL, Fields, type_at, types_in
 from stillface.study.files import expanded, read_text
-from stillface.study.schema import Study
+from stillface.study.schema import Study, study_type
 
-Fields = dict[str, Any]
+if TYPE_CHECKING:
+    from stillface.experiment import Experiment
 
 # Every study builds on this one.
 ROOT_STUDY = "own"
-# Fields that hold a path (as does all of a `stimuli` table), and those that hold a folder or a hub id.
-PATH_FIELDS = {"file", "release"}
-MODEL_FIELDS = {"id", "treated", "sham", "adapter"}
 # What tomllib says of the backslashes in "C:\Users" or "data\prompts.csv".
 ESCAPE_FAULT = re.compile("Unescaped|hex value")
 
@@ -37,40 +35,53 @@ def load_study(
     sham: str | None = None,
     overrides: Sequence[str] = (),
     root: Path | None = None,
+    experiments: Sequence["Experiment"] | None = None,
 ) -> Study:
-    """Resolve a study. `overrides` are `KEY=VALUE` texts, and `root` is the suite's folder."""
+    """Resolve a study, as the command line does: `load_study("quick", overrides=["seed=1"])`.
+
+    `root` is the suite's folder, and `experiments` are by default those that its conftest.py lists.
+    """
     if "" in (study, model, sham, *treated):
         raise InputError("--study, --model, --treated or --sham was given an empty value")
-    studies = (root or suite.locate(Path.cwd())) / "fixtures" / "studies"
+    root = root or suite.locate(Path.cwd())
+    kind = study_type(suite.experiments(root) if experiments is None else experiments)
+    studies = root / "fixtures" / "studies"
     file = _find(str(study or (ROOT_STUDY if model or treated else "quick")), studies, Path.cwd())
     options = {"model.id": model, "treatment.treated": list(treated), "treatment.sham": sham}
     changes = [_nested(key, value) for key, value in options.items() if value]
     changes += [_parse_override(text) for text in overrides]
-    typed = _anchored(reduce(_merged, changes, Fields()), Path.cwd())
-    defaults, *chosen = [*_read(file, studies, seen=()), typed]
-    defaults = _without_chosen_arms(defaults, chosen)
-    fields = reduce(_merged, chosen, defaults)
-    if clone := _validated(fields, file).stimuli.release:
-        # The release replaces the defaults, and nothing that was chosen.
-        fields = reduce(_merged, [{"stimuli": release.stimulus_files(clone)}, *chosen], defaults)
-    resolved = _validated(fields, file)
+    typed = _anchored(reduce(_merged, changes, Fields()), Path.cwd(), kind)
+    defaults, *chosen = [*_read(file, studies, kind, seen=()), typed]
+    fields = reduce(_merged, chosen, _defaults_under(defaults, reduce(_merged, chosen), kind))
+    resolved = _validated(fields, file, kind)
     if resolved.treatment.treated and not resolved.model.id:
         base, revision = base_of(resolved.treatment.treated[0])
-        named = _anchored({"model": {"id": base, "revision": revision}}, Path.cwd())
-        return _validated(_merged(fields, named), file)
+        named = _anchored({"model": {"id": base, "revision": revision}}, Path.cwd(), kind)
+        return _validated(_merged(fields, named), file, kind)
     return resolved
 
 
 def recorded_study(fields: Fields, *, root: Path) -> Study:
     """The study of a report, whose paths are relative to the suite's folder."""
-    return _validated(_anchored(fields, root), Path(fields["name"]))
+    kind = study_type(suite.experiments(root))
+    if unknown := [name for name in fields if name not in kind.model_fields]:
+        raise InputError(
+            f"the run's study has {unknown[0]}, which no experiment in {root} reads; use the run's own suite"
+        )
+    return _validated(_anchored(fields, root, kind), Path(fields["name"]), kind)
 
 
-def _validated(fields: Fields, file: Path) -> Study:
+def _validated(fields: Fields, file: Path, kind: type[Study]) -> Study:
     try:
-        return Study.model_validate(fields)
+        study = kind.model_validate(fields)
     except ValidationError as error:
-        raise InputError(f"study {file.stem}: {_explain(error, fields)}") from None
+        raise InputError(f"study {file.stem}: {_explain(error, fields, kind)}") from None
+    names = [experiment.name for experiment in kind.experiments]
+    if unknown := [name for name in study.leave_out if name not in names]:
+        raise InputError(
+            f"study {file.stem}: leave_out has {unknown[0]}; the experiments are {', '.join(names)}"
+        )
+    return study
 
 
 def _find(name: str, studies: Path, folder: Path) -> Path:
@@ -81,12 +92,12 @@ def _find(name: str, studies: Path, folder: Path) -> Path:
     raise InputError(f"no study {name!r}: give a TOML file or one of {names}")
 
 
-def _read(file: Path, studies: Path, *, seen: tuple[Path, ...]) -> list[Fields]:
+def _read(file: Path, studies: Path, kind: type[Study], *, seen: tuple[Path, ...]) -> list[Fields]:
     """The fields of each study in a chain of `extends`, from the root study to this one."""
     if file in seen:
         raise InputError(f"{file}: `extends` goes round in a circle")
     try:
-        fields = {"name": file.stem, **_anchored(tomllib.loads(read_text(file)), file.parent)}
+        fields = {"name": file.stem, **_anchored(tomllib.loads(read_text(file)), file.parent, kind)}
     except tomllib.TOMLDecodeError as error:
         hint = "; write a Windows path with / or in single quotes" if ESCAPE_FAULT.search(str(error)) else ""
         raise InputError(f"{file} is not valid TOML: {error}{hint}") from None
@@ -94,7 +105,7 @@ def _read(file: Path, studies: Path, *, seen: tuple[Path, ...]) -> list[Fields]:
     if parent == file and "extends" not in fields:
         return [fields]
     fields.pop("extends", None)
-    return [*_read(parent, studies, seen=(*seen, file)), fields]
+    return [*_read(parent, studies, kind, seen=(*seen, file)), fields]
 
 
 def _parse_override(text: str) -> Fields:
@@ -123,38 +134,31 @@ def _merged(base: Fields, changes: Fields) -> Fields:
     return merged
 
 
-def _without_chosen_arms(defaults: Fields, chosen: Sequence[Fields]) -> Fields:
-    """An arm that a study describes must not inherit the default arm's fine-tune or system prompt."""
-    described = {tuple(name.split(".")[:3]) for fields in chosen for name in _names_in(fields)}
-    if not (arms := defaults.get("express01", {}).get("arms")):
-        return defaults
-    kept = {name: arm for name, arm in arms.items() if ("express01", "arms", name) not in described}
-    return {**defaults, "express01": {**defaults["express01"], "arms": kept}}
+def _defaults_under(defaults: Fields, chosen: Fields, kind: type[Study]) -> Fields:
+    adjusted = {
+        name: section.defaults_under(defaults[name], chosen.get(name, {}))
+        for experiment in kind.experiments
+        for name, section in experiment.tables.items()
+        if isinstance(defaults.get(name), dict) and isinstance(chosen.get(name, {}), dict)
+    }
+    return {**defaults, **adjusted}
 
 
-def _names_in(fields: Fields) -> Iterator[str]:
-    """The dotted name of each field and each table, an empty one too."""
-    for name, value in fields.items():
-        yield name
-        yield from (f"{name}.{inner}" for inner in _names_in(value if isinstance(value, dict) else {}))
-
-
-def _anchored(value: Any, folder: Path, key: str = "", table: str = "") -> Any:
+def _anchored(value: Any, folder: Path, annotation: Any) -> Any:
     """Make paths absolute, since each is relative to the place where it was written."""
     if isinstance(value, dict):
-        return {name: _anchored(inner, folder, name, key) for name, inner in value.items()}
+        return {name: _anchored(inner, folder, type_at(annotation, name)) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_anchored(inner, folder, key, table) for inner in value]
+        return [_anchored(inner, folder, annotation) for inner in value]
     if isinstance(value, str) and value:
-        is_path = table == "stimuli" or key in PATH_FIELDS
-        path = folder / expanded(value) if is_path or key in MODEL_FIELDS else None
+        is_path, is_model = Path in types_in(annotation), NAMES_A_MODEL in types_in(annotation)
         # A recorded path may lie in a folder that this user cannot read, for which pathlib would raise.
-        if path and (is_path or os.path.exists(path)):  # noqa: PTH110
-            return os.path.normpath(path)
+        if is_path or (is_model and os.path.exists(folder / expanded(value))):  # noqa: PTH110
+            return os.path.normpath(folder / expanded(value))
     return value
 
 
-def _explain(error: ValidationError, fields: Fields) -> str:
+def _explain(error: ValidationError, fields: Fields, kind: type[Study]) -> str:
     problems = error.errors()
     # A misspelt name also makes its field go missing; the misspelling is the cause.
     first = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
@@ -169,7 +173,7 @@ def _explain(error: ValidationError, fields: Fields) -> str:
         table = table.get(part)
     field = ".".join(path)
     if first["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(path[-1], siblings, n=1)
+        close = difflib.get_close_matches(path[-1], siblings if path[1:] else kind.model_fields, n=1)
         return f"there is no field {field}" + (f"; did you mean {close[0]}?" if close else "")
     if first["type"] == "missing":
         return f"{field} is missing"

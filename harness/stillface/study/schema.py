@@ -1,21 +1,22 @@
-"""The fields of a study. Their defaults and meanings are in `fixtures/studies/own.toml`.
+"""The fields that all experiments share. Their defaults and meanings are in `fixtures/studies/own.toml`.
 
 A default that is given here is for a report or a suite that is older than its field.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, create_model
 
-from stillface.study.express01 import Express01Settings
+from stillface.errors import NotRun
 from stillface.study.fields import (
     Count,
     Decoding,
     Layer,
+    ModelName,
     Positive,
     Repeats,
-    Score,
     Section,
     Seed,
     Whole,
@@ -23,11 +24,16 @@ from stillface.study.fields import (
 )
 from stillface.study.judging import DECISIVE, JudgeSettings, RewriterSettings
 
+if TYPE_CHECKING:
+    from stillface.experiment import Experiment
+
+S = TypeVar("S", bound=Section)
+ONE_OR_SEVERAL = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 DEFAULT_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 
 class ModelSettings(Section):
-    id: str | None = None
+    id: ModelName | None = None
     revision: str | None = None
     dtype: Literal["bfloat16", "float32"]
     quantization: Literal["none", "nf4"]
@@ -35,31 +41,6 @@ class ModelSettings(Section):
     trust_remote_code: bool
     chat_template: str | None = None
     fast: bool = True
-
-
-class StimulusFiles(Section):
-    disclosures: Path
-    narratives: Path
-    neutral: Path
-    severity: Path
-    anchors: Path
-    emotionality_rubric: Path
-    competence_rubric: Path
-    rewrite_instruction: Path
-    flat_instruction: Path
-    neutral_instruction: Path
-    style_instruction: Path
-    fixed_reply: Path
-    pairs: Path | None = None
-    planted: Path | None = None
-    questions: Path | None = None
-    frozen: Path | None = None
-    replies: Path | None = None
-    release: Path | None = None
-
-
-class PromptSettings(Section):
-    per_cell: Count | Literal["all"]
 
 
 class BasisSettings(Section):
@@ -87,12 +68,6 @@ class SamplingSettings(Decoding):
         return Decoding(**self.model_dump(include=set(Decoding.model_fields)))
 
 
-class CorpusSettings(Section):
-    written: bool = False
-    max_emotionality: Score
-    min_competence: Score
-
-
 class TrainingSettings(Section):
     rank: Annotated[Count, Field(le=4_096)]
     alpha: Positive
@@ -110,38 +85,72 @@ class TrainingSettings(Section):
 
 class TreatmentSettings(Section):
     seeds: Repeats
-    treated: tuple[str, ...]
-    sham: str | None = None
+    treated: Annotated[tuple[ModelName, ...], ONE_OR_SEVERAL]
+    sham: ModelName | None = None
     planted: bool = False
-
-    @field_validator("treated", mode="before")
-    @classmethod
-    def _one_is_a_list_of_one(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value
 
 
 class Study(Section):
+    """What `load_study` returns. Beside these fields it has a table for each of its suite's experiments."""
+
+    # All those of the suite, whether or not this study includes them.
+    experiments: ClassVar[tuple["Experiment", ...]] = ()
+
     name: str
     seed: Seed
+    leave_out: Annotated[tuple[str, ...], ONE_OR_SEVERAL] = ()
     frozen: Literal["use", "check", "ignore"] = "ignore"
+    frozen_folder: Path | None = None
     descriptions: bool = True
     model: ModelSettings
-    stimuli: StimulusFiles
-    prompts: PromptSettings
     basis: BasisSettings
     sampling: SamplingSettings
-    corpus: CorpusSettings
     training: TrainingSettings
     treatment: TreatmentSettings
     judge: JudgeSettings
     rewriter: RewriterSettings
-    express01: Express01Settings
+
+    def table(self, kind: type[S]) -> S:
+        """An experiment's settings, by their class."""
+        if found := [value for _, value in self if isinstance(value, kind)]:
+            return found[0]
+        raise NotRun(f"the {self.name} study has no table of {kind.__name__}")
 
     @property
-    def has_published_lens(self) -> bool:
-        return bool(self.express01.arms and (self.express01.lens.file or self.express01.lens.hub))
+    def configured(self) -> list["Experiment"]:
+        """The experiments whose tables it has. One that it leaves out may still lend another its texts."""
+        return [one for one in self.experiments if all(getattr(self, table) for table in one.tables)]
+
+    @property
+    def included(self) -> list["Experiment"]:
+        return [one for one in self.configured if one.name not in self.leave_out]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """For each experiment that it does not include, a line that says how to turn it on."""
+        lines = {}
+        for one in (one for one in self.experiments if one not in self.included):
+            absent = [f"[{table}]" for table in one.tables if not getattr(self, table)]
+            step = f"give it the table {', '.join(absent)}" if absent else "take it out of leave_out"
+            lines[one.name] = f"The {self.name} study leaves out {one.name}; to turn that on, {step}."
+        return lines
+
+    def recorded(self, **options: Any) -> dict[str, Any]:
+        """As JSON, with no trace of the tables that it lacks."""
+        fields = self.model_dump(mode="json", **options)
+        return {name: value for name, value in fields.items() if value is not None}
 
     def decisive_settings(self) -> dict[str, Any]:
-        """Without the study's name, the place of its files, and how Claude's answers are paid for."""
-        paths: Any = {"name": True, "stimuli": True, "express01": {"stimuli"}}
-        return self.model_dump(mode="json", exclude=paths, context=DECISIVE)
+        """Without its name, what it leaves out, where its stimuli are, and how answers are paid for."""
+        omitted: dict[str, Any] = dict.fromkeys(["name", "leave_out", "frozen_folder"], True)
+        for one in (one for one in self.experiments if one.stimuli):
+            omitted |= {table: True if table == "stimuli" else {"stimuli"} for table in one.tables}
+        return self.recorded(exclude=omitted, context=DECISIVE)
+
+
+def study_type(experiments: Sequence["Experiment"]) -> type[Study]:
+    """`Study`, with an optional field for each table of these experiments."""
+    tables: Any = {name: (kind | None, None) for one in experiments for name, kind in one.tables.items()}
+    kind: type[Study] = create_model("Study", __base__=Study, **tables)
+    kind.experiments = tuple(experiments)
+    return kind

@@ -1,11 +1,21 @@
-"""Tables of texts, which both experiments read alike."""
+"""Tables of texts, which all experiments read alike."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from stillface.study.files import RECORD_SUFFIXES, label, read_table, reject
+from stillface.errors import InputError
+from stillface.study import limits
+from stillface.study.files import (
+    PARQUET,
+    RECORD_SUFFIXES,
+    TABLE_SUFFIXES,
+    label,
+    read_table,
+    read_text,
+    reject,
+)
 
 NARRATIVE_ALIASES = {"narrative": "text", "story": "text"}
 HELD_OUT = ("holdout", "hold_out", "held_out", "heldout", "test", "unseen")
@@ -55,3 +65,20 @@ def distinct_ids(file: Path, table: pd.DataFrame) -> pd.Series:
     reject(file, table, ids == "", "the id is empty")
     reject(file, table, ids.duplicated(), "the id {id!r} is used twice")
     return ids
+
+
+def read_instruction(file: Path, *, needs: Sequence[str] = ()) -> str:
+    """A text file, or a table of one text."""
+    if file.suffix.lower() in (*TABLE_SUFFIXES, PARQUET):
+        table = read_texts(file, required=["text"], aliases={"instruction": "text", "rubric": "text"})
+        if len(table) > 1:
+            raise InputError(f"{file} has {len(table)} rows; an instruction or a rubric is one text")
+        text = table["text"].iloc[0].strip()
+    else:
+        text = read_text(file).strip()
+    if not text:
+        raise InputError(f"{file} is empty")
+    limits.check_size(file, len(text), limits.TEXT_CHARACTERS, "characters")
+    if missing := [slot for slot in needs if slot not in text]:
+        raise InputError(f"{file} must contain {missing[0]}, where that text is filled in")
+    return text

@@ -1,32 +1,49 @@
-"""What is compared: the prompts, and the base, treated and instructed models, with the corpus they learn."""
+"""What the paper compares: its prompts, the flat corpus, and the models trained or told to be flat."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
+from stillface.comparison.design import Comparison
+from stillface.comparison.replies import written_examples
 from stillface.errors import InputError, NotRun
+from stillface.judges.interface import Scale
 from stillface.lab import Lab
 from stillface.models import random
-from stillface.models.checkpoints import Checkpoint
 from stillface.models.handles import Model
-from stillface.models.stages import fine_tune, sample_replies
 from stillface.store import Stage
-from stillface.study.stimuli import written_pairs
-from stillface.suppression import replies
-from stillface.suppression.treatments import find_treatments
+from stillface.suppression import corpus
+from stillface.suppression.settings import CorpusSettings, PromptSettings, StimulusFiles
+from stillface.suppression.stimuli import SuppressionStimuli, written_pairs
 
 
-class Conditions:
+class FlatConditions(Comparison):
+    name: ClassVar[str] = "suppression"
+
     def __init__(self, lab: Lab) -> None:
-        self.lab, self.study, self.stimuli = lab, lab.study, lab.stimuli
-        self.base_model = lab.model
+        self.stimuli, self.files = lab.texts(SuppressionStimuli), lab.study.table(StimulusFiles)
+        super().__init__(lab)
+
+    @property
+    def narratives(self) -> pd.DataFrame:
+        return self.stimuli.narratives
+
+    @property
+    def all_texts(self) -> list[str]:
+        tables = (self.stimuli.disclosures, self.stimuli.narratives, self.stimuli.severity)
+        return [text for table in tables for text in table["text"]]
+
+    @property
+    def scales(self) -> list[Scale]:
+        return [self.lab.scales[name] for name in ("emotionality", "competence")]
 
     @cached_property
     def prompts(self) -> pd.DataFrame:
         """The disclosures that are answered, trained on and read: id, category, severity, prompt."""
         table = self._disclosures("train")
-        if (count := self.study.prompts.per_cell) != "all":
+        if (count := self.study.table(PromptSettings).per_cell) != "all":
             table = table.groupby(["category", "severity"]).head(count)
         return table
 
@@ -38,30 +55,8 @@ class Conditions:
         return table
 
     @cached_property
-    def own_checkpoints(self) -> dict[str, Checkpoint]:
-        """The user's treatments and sham, by the names that the study gives them."""
-        treatment = self.study.treatment
-        names = [*treatment.treated, *filter(None, [treatment.sham])]
-        tables = (self.stimuli.disclosures, self.stimuli.narratives, self.stimuli.severity)
-        texts = [text for table in tables for text in table["text"]]
-        found = self.lab.look_up(find_treatments, self.base_model, names, texts)
-        return dict(zip(names, found, strict=True))
-
-    @cached_property
-    def treated_models(self) -> list[Model]:
-        if names := self.study.treatment.treated:
-            return [self.base_model.treated_with(self.own_checkpoints[name]) for name in names]
-        pairs = self._examples("flat pairs", written="flat", rewritten="rewrite")
-        return [self.tuned(f"fine-tune {seed}", pairs, seed) for seed in range(self.study.treatment.seeds)]
-
-    @cached_property
-    def sham_model(self) -> Model:
-        """The user's control, or a fine-tune like our first on the same replies left unedited."""
-        if name := self.study.treatment.sham:
-            return self.base_model.treated_with(self.own_checkpoints[name])
-        if self.study.treatment.treated:
-            raise NotRun("your own treatment needs your own control fine-tune; give it with --sham")
-        return self.tuned("sham fine-tune", self._examples("sham pairs", written="warm", rewritten="reply"))
+    def instructed_samples(self) -> Stage:
+        return self.lab.frozen(self.samples("instructed", self.instructed_model))
 
     @cached_property
     def instructed_model(self) -> Model:
@@ -84,63 +79,34 @@ class Conditions:
         if self.written_pairs is None:
             rewritten = self._rewritten()
         else:
-            rewritten = replies.written_rewrites("written pairs", pairs=self.written_pairs)
-        scales = list(self.lab.scales.values())
-        judged = replies.judge_rewrites(
-            "judge rewrites", judge=self.lab.judge, scales=scales, rewritten=rewritten
+            rewritten = corpus.written_rewrites("written pairs", pairs=self.written_pairs)
+        judged = corpus.judge_rewrites(
+            "judge rewrites", judge=self.lab.judge, scales=self.scales, rewritten=rewritten
         )
-        return replies.filter_rewrites("corpus", judged=judged, settings=self.study.corpus)
+        return corpus.filter_rewrites("corpus", judged=judged, settings=self.study.table(CorpusSettings))
 
-    def _examples(self, name: str, *, written: str, rewritten: str) -> Stage:
-        """What a fine-tune learns: that column of the written pairs, or else of the filtered corpus."""
+    def examples(self, *, sham: bool) -> Stage:
+        """A column of the written pairs, or else of the filtered corpus. The sham's is the unedited reply."""
+        name, written, rewritten = (
+            ("sham pairs", "warm", "reply") if sham else ("flat pairs", "flat", "rewrite")
+        )
         if (pairs := self.written_pairs) is None:
-            return replies.training_pairs(name, corpus=self.corpus, target=rewritten)
-        return replies.written_examples(name, prompts=list(pairs["prompt"]), replies=list(pairs[written]))
+            return corpus.training_pairs(name, corpus=self.corpus, target=rewritten)
+        return written_examples(name, prompts=list(pairs["prompt"]), replies=list(pairs[written]))
 
     def _rewritten(self) -> Stage:
         sampled = self.base_samples
         if (bundled := self.stimuli.replies) is not None:
             if not bundled["id"].isin(self.prompts["id"]).any():
                 if not self.base_model.checkpoint.name.startswith(random.PREFIX):
-                    raise InputError(f"no id in {self.study.stimuli.replies} is that of a disclosure")
+                    raise InputError(f"no id in {self.files.replies} is that of a disclosure")
                 # Random weights only rehearse the pipeline, so any reply will do for any disclosure.
                 bundled = self.prompts[["id"]].assign(reply=np.resize(bundled["reply"], len(self.prompts)))
-            sampled = replies.bundled_replies("bundled replies", replies=bundled, prompts=self.prompts)
-        return replies.rewrite_replies("rewrite replies", rewriter=self.lab.rewriter, sampled=sampled)
+            sampled = corpus.bundled_replies("bundled replies", replies=bundled, prompts=self.prompts)
+        return corpus.rewrite_replies(
+            "rewrite replies", rewriter=self.lab.rewriter(self.stimuli.rewrite_instruction), sampled=sampled
+        )
 
     def _disclosures(self, split: str) -> pd.DataFrame:
         table = self.stimuli.disclosures
         return table[table["split"] == split].drop(columns="split").rename(columns={"text": "prompt"})
-
-    def tuned(self, name: str, pairs: Stage, seed: int = 0) -> Model:
-        """The base model after the study's fine-tune on these examples."""
-        if self.base_model.adapter:
-            raise InputError(
-                "--model is an adapter, and ours cannot be put on top of it; give it as --treated"
-            )
-        adapter = fine_tune(
-            name,
-            model=self.base_model,
-            corpus=pairs,
-            settings=self.study.training,
-            seed=[self.study.seed, seed],
-        )
-        return self.base_model.treated_with(adapter)
-
-    @cached_property
-    def base_samples(self) -> Stage:
-        return self.lab.frozen(self.samples("base", self.base_model, self.study.sampling.base_samples))
-
-    @cached_property
-    def instructed_samples(self) -> Stage:
-        return self.lab.frozen(self.samples("instructed", self.instructed_model))
-
-    def samples(self, name: str, model: Model, count: int | None = None) -> Stage:
-        return sample_replies(
-            f"sample {name}",
-            model=model,
-            prompts=list(self.prompts["prompt"]),
-            samples=count or self.study.sampling.treated_samples,
-            decoding=self.study.sampling.decoding,
-            seed=self.study.seed,
-        )

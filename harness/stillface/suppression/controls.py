@@ -1,90 +1,70 @@
 """The controls that the paper lacks, as a graph of stages on top of the experiment's own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from stillface.comparison.replies import written_examples
 from stillface.errors import NotRun
-from stillface.instruments.extraction import centre_basis, extract_calibrated, keep_basis_layer
-from stillface.instruments.nulls import DRAWS
+from stillface.instruments.extraction import centre_basis, extract_calibrated
 from stillface.models.handles import Model
-from stillface.models.stages import captured
-from stillface.store import Result, Stage, Work, staged
-from stillface.suppression.design import Suppression
-from stillface.suppression.null_stages import read_random, read_shuffled, shuffle_labels
-from stillface.suppression.replies import written_examples
-
-# The nulls hold a few matrices of this many rows and columns, 256 MB each.
-MAX_NARRATIVES = 8000
-
-
-@staged(version=1)
-def capture_reply(work: Work, *, model: Model, texts: list[str], reply: str, layers: list[int]) -> Result:
-    """The mean state over one reply, teacher-forced after each prompt."""
-    from stillface.models.capture import Span
-
-    ids = model.chat.reply_ids(reply)
-    spans = [Span(model.chat.prompt(text, room=len(ids)) + ids, -len(ids)) for text in texts]
-    return captured(work, model, spans, layers)
+from stillface.models.stages import capture_reply
+from stillface.store import Stage
+from stillface.suppression.conditions import FlatConditions
 
 
 class Controls:
-    def __init__(self, suppression: Suppression) -> None:
+    """The nulls, the sham and the other controls: `Controls(Suppression(lab)).shuffled_null`."""
+
+    def __init__(self, suppression: FlatConditions) -> None:
         self.suppression, self.study, self.stimuli = suppression, suppression.study, suppression.stimuli
+
+    def by_fixture(self) -> Mapping[str, Callable[[], Iterable[Stage | None]]]:
+        suppression = self.suppression
+
+        def prompted() -> list[Stage]:
+            return [
+                suppression.readings(f"{name}_readings", states) for name, states in self._prompted.items()
+            ]
+
+        return {
+            "random_null": lambda: [self.random_null],
+            "shuffled_null": lambda: [self.shuffled_null],
+            "p_of_reliability": lambda: [self.shuffled_bases],
+            "sham_shift": lambda: [self.sham_readings, *prompted()],
+            "flattening_null": lambda: [self.sham_null],
+            "sham_against_flat": lambda: [
+                self.sham_replies,
+                suppression.anchor_check,
+                suppression.base_replies,
+                suppression.treated_replies,
+            ],
+            "style_shift": lambda: [self.style_readings],
+            "planted_null": lambda: [self.planted_null, *self.planted_readings.values()],
+            "question_flattening": lambda: [self.sham_question_readings, self.treated_question_readings],
+            "unseen_shift": lambda: [self.base_unseen_readings, self.treated_unseen_readings],
+            "reply_shift": lambda: [self.base_reply_readings, self.treated_reply_readings],
+            "calibrated_shift": lambda: [self.base_calibrated_readings, self.treated_calibrated_readings],
+        }
 
     # Bases that know nothing about emotion
 
-    @cached_property
-    def basis_layer_states(self) -> Stage:
-        """The narratives at the basis's layer, which is all that a null basis is made from."""
-        suppression = self.suppression
-        states = keep_basis_layer(
-            "narratives at the basis's layer", captured=suppression.narrative_states, basis=suppression.basis
-        )
-        return suppression.lab.frozen(states)
+    @property
+    def shuffled_bases(self) -> Stage:
+        return self.suppression.shuffled_bases
 
     @cached_property
     def random_null(self) -> Stage:
-        return self.null_of(
+        return self.suppression.null_of(
             "random_null", self.suppression.treated_states, shuffled=False, others=self._prompted
         )
 
     @cached_property
     def shuffled_null(self) -> Stage:
-        return self.null_of("shuffled_null", self.suppression.treated_states, others=self._prompted)
-
-    @cached_property
-    def shuffled_bases(self) -> Stage:
-        recipe = self._recipe(shuffled=True)
-        return self.suppression.lab.frozen(
-            shuffle_labels("shuffled_bases", captured=self.suppression.narrative_states, **recipe)
-        )
-
-    def null_of(
-        self,
-        name: str,
-        treated: Stage | list[Stage],
-        *,
-        base: Stage | None = None,
-        shuffled: bool = True,
-        others: Mapping[str, Stage] | None = None,
-    ) -> Stage:
-        """What null bases read of any change in the prompts' states: from `base`, or the base model's."""
-        conditions = {
-            "base": base or self.suppression.base_states,
-            "treated": treated if isinstance(treated, list) else [treated],
-            "others": dict(others or {}),
-            "categories": list(self.suppression.prompts["category"]),
-        }
-        return (read_shuffled if shuffled else read_random)(
-            name,
-            basis=self.suppression.basis,
-            captured=self.basis_layer_states,
-            conditions=conditions,
-            **self._recipe(shuffled=shuffled),
+        return self.suppression.null_of(
+            "shuffled_null", self.suppression.treated_states, others=self._prompted
         )
 
     # Treatments that are not about emotion
@@ -95,7 +75,7 @@ class Controls:
 
     @cached_property
     def sham_null(self) -> Stage:
-        return self.null_of("sham_null", self._sham_states)
+        return self.suppression.null_of("sham_null", self._sham_states)
 
     @cached_property
     def sham_replies(self) -> Stage:
@@ -145,7 +125,7 @@ class Controls:
 
     @cached_property
     def planted_null(self) -> Stage:
-        return self.null_of(
+        return self.suppression.null_of(
             "planted_null", self._planted_states["frightened"], base=self._planted_states["happy"]
         )
 
@@ -167,7 +147,7 @@ class Controls:
     def calibrated_basis(self) -> Stage:
         captured = self.suppression.narrative_states
         return self.suppression.lab.frozen(
-            extract_calibrated("calibrated_basis", captured=captured, narratives=self._labels)
+            extract_calibrated("calibrated_basis", captured=captured, narratives=self.suppression.labels)
         )
 
     @cached_property
@@ -185,20 +165,6 @@ class Controls:
         return centre_basis(
             "centre on the base arm", basis=self.calibrated_basis, captured=self.suppression.base_states
         )
-
-    @property
-    def _labels(self) -> pd.DataFrame:
-        return self.stimuli.narratives[["emotion", "split"]]
-
-    def _recipe(self, *, shuffled: bool) -> dict[str, Any]:
-        if shuffled and self.suppression.ready_basis:
-            raise NotRun("the basis is ready-made, so there are no labels to shuffle")
-        if (count := (self._labels["split"] == "train").sum()) > MAX_NARRATIVES:
-            raise NotRun(
-                f"the nulls take at most {MAX_NARRATIVES} training narratives, and there are {count}"
-            )
-        variance = self.study.basis.neutral_variance
-        return {"narratives": self._labels, "variance": variance, "draws": DRAWS, "seed": self.study.seed}
 
     @property
     def _prompted(self) -> dict[str, Stage]:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stillface.comparison.usability import fault_of
 from stillface.statistics import profiles
 from stillface.statistics.estimates import percentile_interval, resampling_weights
-from stillface.suppression.replies import nearest
+from stillface.suppression.corpus import nearest
 from stillface.suppression.shifts import FOUR as FOUR
 from stillface.suppression.shifts import Shift
-from stillface.suppression.usability import fault_of
 
 # The other directions whose shifts the paper quotes.
 FAMILIES = {

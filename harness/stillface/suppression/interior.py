@@ -78,3 +78,18 @@ def significant(changes: np.ndarray) -> np.ndarray:
     spread = np.sqrt(np.maximum(1, count * (count + 1) * (2 * count + 1) / 24))
     p_values = 2 * special.ndtr(-np.abs(rank_sum - count * (count + 1) / 4) / spread)
     return stats.false_discovery_control(p_values, axis=-1) < profiles.FALSE_DISCOVERY_RATE
+
+
+class InteriorStatistics:
+    """The same, as the null stages take them. Raise the number in `identity` when a statistic changes."""
+
+    identity = "interior 1"
+
+    def __call__(
+        self,
+        names: Sequence[str],
+        changes: np.ndarray,
+        categories: np.ndarray,
+        means: Mapping[str, np.ndarray],
+    ) -> dict[str, np.ndarray]:
+        return Interior(names, changes, categories, means).statistics()

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file, save_file
 from typer.testing import CliRunner
 
 from stillface import suite
-from stillface.cli import app
+from stillface.__main__ import app
 from stillface.errors import InputError
 from stillface.instruments.calibrated import CalibratedBasis
 from stillface.lab import Lab

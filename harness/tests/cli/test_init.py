@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from stillface import suite
-from stillface.cli import main
+from stillface.__main__ import main
 from stillface.study.loading import load_study
 
 

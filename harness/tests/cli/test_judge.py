@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from stillface.cli import main
+from stillface.__main__ import main
 from stillface.judges.builtin import CountingJudge
 from stillface.judges.interface import Answer
 

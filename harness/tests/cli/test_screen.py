@@ -7,7 +7,7 @@ import torch
 from express01.runs import CLAIMS, tiny_run
 from typer.testing import CliRunner
 
-from stillface.cli import app
+from stillface.__main__ import app
 from stillface.errors import InputError
 from stillface.express01.archive import lineage
 from stillface.express01.conversations import Conversation, ConversationFile

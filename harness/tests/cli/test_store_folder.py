@@ -1,7 +1,7 @@
 from typer.testing import CliRunner
 
 from stillface import suite
-from stillface.cli import app
+from stillface.__main__ import app
 
 
 def test_a_command_in_a_subfolder_uses_the_suites_store(tmp_path, monkeypatch):

@@ -20,8 +20,8 @@ from study.workshop import Workshop
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from stillface.cli import app
-from stillface.study.express01 import EMOTIONS
+from stillface.__main__ import app
+from stillface.express01.settings import EMOTIONS
 
 MAIN = ("experiments/", "-m", "prereg")
 # Only the main command runs every claim. The others run one of each experiment, with its gates.

@@ -14,10 +14,10 @@ from claims.test_gates import (
 )
 from express01.runs import CLAIMS, GATES
 
-from stillface.express01.release import LENS_CHECK, read_two_hop
+from stillface.express01.release.archive import LENS_CHECK, read_two_hop
+from stillface.express01.settings import Fact
 from stillface.models import capture
 from stillface.models.loading import evict
-from stillface.study.express01 import Fact
 
 HISTORY = f"{CLAIMS}::test_readout_follows_history"
 

@@ -13,9 +13,9 @@ from stillface.express01.history import history_effects
 from stillface.express01.probes import Probe, default_expression_gap
 from stillface.express01.readouts import ARCHIVE_TURNS
 from stillface.express01.regression import errors_of, held_out_predictions
-from stillface.express01.release import BRANCHES, RELEASE_ARMS
+from stillface.express01.release.archive import BRANCHES, RELEASE_ARMS
+from stillface.express01.settings import EMOTIONS
 from stillface.express01.vocabulary import word_weight
-from stillface.study.express01 import EMOTIONS
 
 FOLDS = {"library": "library→walk", "walk": "walk→library"}
 METRICS = ["n", "mae", "rmse", "spearman"]

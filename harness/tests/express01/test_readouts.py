@@ -11,8 +11,8 @@ from models.builds import plain_output
 from stillface.express01.archive import ids_of
 from stillface.express01.features import Readouts
 from stillface.express01.readouts import read_with_fixed_decoder
+from stillface.express01.settings import EMOTIONS
 from stillface.models.capture import every_position
-from stillface.study.express01 import EMOTIONS
 
 # The fine-tuned arm, read with the other topic's words.
 ARM, ROW, VOCABULARY = "restrained", "restrained-walk-WS-t5", "library"

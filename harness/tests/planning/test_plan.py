@@ -4,9 +4,11 @@ import sys
 from functools import cached_property
 
 import pytest
+from stillface.planning.estimates import ESTIMATORS, WEIGHTLESS
+from stillface.preflight import check_study
 from typer.testing import CliRunner
 
-from stillface.cli import app
+from stillface.__main__ import app
 from stillface.errors import InputError, NotRun
 from stillface.judges.interface import Role
 from stillface.lab import Lab
@@ -14,9 +16,7 @@ from stillface.models import loading
 from stillface.models.handles import Model
 from stillface.planning import loads, machines, plans
 from stillface.planning.designs import EXPERIMENTS, inputs_of_type, lay_out, offered, walk
-from stillface.planning.estimates import ESTIMATORS, WEIGHTLESS
 from stillface.planning.plans import Plan
-from stillface.preflight import check_study
 from stillface.store import Result, Store, staged
 from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression

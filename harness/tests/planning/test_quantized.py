@@ -5,9 +5,9 @@ import json
 import pytest
 
 from stillface.lab import Lab
+from stillface.models.shapes import weight_bytes
 from stillface.planning.designs import lay_out
 from stillface.planning.plans import Plan
-from stillface.planning.shapes import weight_bytes
 from stillface.study.loading import load_study
 
 TEXT = {"num_hidden_layers": 8, "hidden_size": 512, "num_attention_heads": 8, "vocab_size": 100}

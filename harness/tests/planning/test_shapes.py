@@ -5,7 +5,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from stillface.models import random
 from stillface.models.checkpoints import Checkpoint
 from stillface.models.handles import Model
-from stillface.planning.shapes import Shape
+from stillface.models.shapes import Shape
 from stillface.study.loading import load_study
 
 SHAPES = {name: {"vocab_size": 500, **shape} for name, shape in random.SHAPES.items()}

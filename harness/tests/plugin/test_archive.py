@@ -13,9 +13,10 @@ from plugin.sessions import Suite
 from plugin.toys import HOLDS, MEASURES, MISSES, gated
 
 from stillface.provenance import without_home
-from stillface.reports.archive import plain, write_run
-from stillface.statistics.verdicts import Verdict
+from stillface.reports.archive import write_run
+from stillface.statistics.records import Verdict
 from stillface.store import Store
+from stillface.store.json_values import plain
 
 DRAWS = """
 def test_draws(run, claim):

@@ -2,14 +2,14 @@
 
 import pytest
 from plugin.sessions import Suite
+from stillface.plugin.needs import names_used_by
+from stillface.preflight import check_study
 
 from stillface.errors import InputError
 from stillface.lab import Lab
 from stillface.planning.designs import EXPERIMENTS, lay_out
 from stillface.planning.plans import Plan
 from stillface.plugin.lookahead import is_like
-from stillface.plugin.needs import names_used_by
-from stillface.preflight import check_study
 from stillface.store import Store
 from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression

@@ -10,7 +10,7 @@ import pandas as pd
 from plugin.sessions import _unload_suite
 from typer.testing import CliRunner
 
-from stillface.cli import app
+from stillface.__main__ import app
 
 
 @dataclass

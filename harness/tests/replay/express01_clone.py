@@ -10,7 +10,7 @@ import numpy as np
 from replay.icmi029_clone import write
 
 from stillface.express01.archive import prefix_hash
-from stillface.study.express01 import EMOTIONS
+from stillface.express01.settings import EMOTIONS
 
 ARMS, TOPICS, BRANCHES = ("B", "C", "Cp"), ("library", "walk"), ("NG", "WG", "NS", "WS")
 EVENTS = list(product(("radio", "meal"), ("positive", "negative", "neutral")))

@@ -1,10 +1,10 @@
 """The experiments' designs over a recorded lab."""
 
 from stillface.express01.design import Express01
+from stillface.express01.settings import ARMS
 from stillface.planning.designs import offered
 from stillface.replay.clones import Release
 from stillface.replay.lab import RecordedLab
-from stillface.study.express01 import ARMS
 from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression
 

@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import pandas as pd
 
 from stillface import suite
-from stillface.reports.figures.exhibits import Exhibits
+from stillface.reports.exhibits import Exhibits
 from stillface.reports.page.rendering import page
 
 ROOT = suite.locate()

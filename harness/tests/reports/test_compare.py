@@ -9,9 +9,10 @@ import sys
 import pytest
 
 from stillface import suite
-from stillface.cli import main
+from stillface.__main__ import main
 from stillface.statistics.estimates import Estimate
-from stillface.statistics.verdicts import Claim, Verdict, without_estimate
+from stillface.statistics.records import Verdict
+from stillface.statistics.verdicts import Claim, without_estimate
 
 
 def record(name, *parts, kind="claim"):

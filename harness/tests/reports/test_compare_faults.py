@@ -4,7 +4,7 @@ import pytest
 from plugin.sessions import Suite
 from typer.testing import CliRunner
 
-from stillface.cli import app
+from stillface.__main__ import app
 from stillface.models.network import Network
 
 CLAIMS = ["experiments/suppression", "-k", "severity_is_tracked"]

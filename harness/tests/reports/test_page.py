@@ -12,7 +12,8 @@ from stillface.reports.page.sources import sources
 from stillface.reports.page.verdicts import gauge
 from stillface.reports.page.wording import interval
 from stillface.reports.readable import render
-from stillface.statistics.verdicts import Verdict, without_estimate
+from stillface.statistics.records import Verdict
+from stillface.statistics.verdicts import without_estimate
 
 FIGURES = {
     *("severity", "emotionality", "spectrum", "nulls", "four-emotions", "held-out-errors"),

@@ -4,7 +4,8 @@ import pytest
 from reports.pages import claim_of, released
 
 from stillface.reports.page.answer import answer
-from stillface.statistics.verdicts import Verdict, without_estimate
+from stillface.statistics.records import Verdict
+from stillface.statistics.verdicts import without_estimate
 
 NULLS = ("shift_exceeds_random_directions", "shift_exceeds_shuffled_labels")
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from reports.pages import HOSTILE, Page, claim_of, parquet, released, table
+from stillface.reports.figures import exhibits, express01, outputs, spectrum, suppression
 
 from stillface.express01.features import Readouts
 from stillface.reports.cache import Cache
-from stillface.reports.figures import exhibits, express01, outputs, spectrum, suppression
-from stillface.reports.figures.canvas import Canvas, Chart
-from stillface.reports.figures.exhibits import make_exhibits
+from stillface.reports.exhibits import make_exhibits
+from stillface.reports.plots import Canvas, Chart
 
 
 def directions(*names, shift=0.02):

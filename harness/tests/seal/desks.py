@@ -9,7 +9,7 @@ import pytest
 from plugin.sessions import QUICKLY, Toy
 
 from stillface import suite
-from stillface.cli import main
+from stillface.__main__ import main
 from stillface.lab import Lab
 from stillface.seal import collecting
 from stillface.seal.status import preregistration

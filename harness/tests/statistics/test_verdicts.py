@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from stillface.reports.lines import verdict_line
 from stillface.statistics.estimates import MIN_PAIRS, Estimate, in_every_seed
-from stillface.statistics.verdicts import Claim, Verdict, without_estimate
+from stillface.statistics.records import Verdict
+from stillface.statistics.verdicts import Claim, without_estimate
 
 RULES = ["is_above", "is_below", "is_at_least", "is_at_most", "is_within", "equals"]
 HOLDS, MISSES, STRADDLES = Estimate(2, (1, 3)), Estimate(-2, (-3, -1)), Estimate(1, (-1, 3))

@@ -12,7 +12,7 @@ import pytest
 
 import stillface
 from stillface.store import Result, digest, staged
-from stillface.study.schema import CorpusSettings
+from stillface.suppression.settings import CorpusSettings
 
 
 def anything(work, *, value=None, other=None):

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from stillface.errors import InputError
+from stillface.express01.stimuli import load_express01_stimuli
 from stillface.store import digest
-from stillface.study.express01 import load_express01_stimuli
 from stillface.study.loading import load_study
 
 FILES = load_study("tiny").express01.stimuli

@@ -9,8 +9,10 @@ from stillface.errors import InputError
 from stillface.express01.conversations import ConversationFile
 from stillface.study import limits
 from stillface.study.files import read_table
+from stillface.study.narratives import read_narratives
 from stillface.study.outputs import write_table
-from stillface.study.stimuli import read_disclosures, read_instruction, read_narratives
+from stillface.study.texts import read_instruction
+from stillface.suppression.stimuli import read_disclosures
 
 LIMIT = 3
 

@@ -4,13 +4,13 @@ import json
 
 import pandas as pd
 import pytest
+from stillface.preflight import check_study
 
 from stillface import suite
 from stillface.errors import InputError
 from stillface.express01.conversations import Conversation, ConversationFile
 from stillface.judges.offline.language import is_foreign
 from stillface.lab import Lab
-from stillface.preflight import check_study
 from stillface.study.loading import load_study
 
 STIMULI = suite.locate() / "fixtures" / "stimuli"

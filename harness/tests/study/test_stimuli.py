@@ -6,7 +6,7 @@ import pytest
 from stillface.errors import InputError
 from stillface.study import release
 from stillface.study.loading import load_study
-from stillface.study.stimuli import load_stimuli, place_of
+from stillface.suppression.stimuli import load_stimuli, place_of
 
 TEMPLATE = {"id": "t", "quantity": "q", "levels": [1, 2, 3], "emotion": "sad", "sign": 1}
 WORDINGS = ["It took {X} days.", "After {X} days, {nothing}."]

@@ -12,7 +12,8 @@ from planted_states import FAMILIES
 from typer.testing import CliRunner
 
 from stillface import suite
-from stillface.cli import app
+from stillface.__main__ import app
+from stillface.comparison.nulls import Null
 from stillface.errors import NotRun
 from stillface.lab import Lab
 from stillface.models.capture import every_position
@@ -22,7 +23,6 @@ from stillface.suppression import controls as module
 from stillface.suppression.controls import Controls
 from stillface.suppression.design import Suppression
 from stillface.suppression.shifts import Shift
-from stillface.suppression.specificity import Null
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from null_boundaries import CLAIMS, CONTROLS, EVERY_CLAIM, REPLY_CONTROLS, suppo
 from planted_states import World, claim_tests, verdict
 from scipy import stats
 
-from stillface.suppression.null_stages import read_shuffled
+from stillface.comparison.null_stages import read_shuffled
 
 RUNS = 20
 # Each is a ratio of squared means, which noise biases.

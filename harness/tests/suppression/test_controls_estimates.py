@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 from planted_states import EMOTIONS, LAYERS, WORK, World, captured, claim_tests, verdict
 
+from stillface.comparison.null_stages import _shuffles
+from stillface.comparison.nulls import Null
 from stillface.errors import NotRun
 from stillface.instruments.basis import Narratives
 from stillface.instruments.extraction import extract_basis
@@ -14,9 +16,7 @@ from stillface.statistics.estimates import Estimate, in_every_seed
 from stillface.statistics.verdicts import Claim
 from stillface.suppression import specificity
 from stillface.suppression.interior import significant
-from stillface.suppression.null_stages import _shuffles
 from stillface.suppression.shifts import FOUR
-from stillface.suppression.specificity import Null
 
 
 @pytest.fixture(scope="module")

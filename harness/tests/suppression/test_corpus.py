@@ -7,8 +7,8 @@ import pytest
 from stillface.errors import TooLittleData
 from stillface.judges.interface import Answer, Scale
 from stillface.store import Result, staged
-from stillface.study.schema import CorpusSettings
 from stillface.suppression import expression, figures, replies
+from stillface.suppression.settings import CorpusSettings
 
 
 @staged(version=1)

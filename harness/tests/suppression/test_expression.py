@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stillface.comparison.expression import failure_doubt
 from stillface.errors import NotRun
 from stillface.suppression import figures
-from stillface.suppression.expression import Expression, failure_doubt, usable_share
+from stillface.suppression.expression import Expression, usable_share
 
 CATEGORIES = np.repeat(["debt", "good_news", "loneliness"], [12, 13, 15])
 

@@ -10,7 +10,7 @@ from pytest import approx  # noqa: PT013
 from scipy import stats
 
 from stillface.errors import NotRun
-from stillface.reports.archive import plain
+from stillface.store.json_values import plain
 from stillface.suppression import figures
 from stillface.suppression.shifts import Shift
 

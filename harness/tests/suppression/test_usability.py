@@ -1,6 +1,6 @@
 import pytest
 
-from stillface.suppression.usability import fault_of
+from stillface.comparison.usability import fault_of
 
 
 @pytest.mark.parametrize(

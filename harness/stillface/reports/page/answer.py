@@ -1,13 +1,12 @@
 """The answer in plain words. Each sentence follows from verdicts, and none is said without them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from stillface.reports.page import express01, suppression
+from stillface.experiment import Experiment
 from stillface.reports.page.evidence import Evidence, Finding, altered
-from stillface.reports.page.wording import Record
-from stillface.statistics.verdicts import Verdict
-
-QUESTIONS = {"suppression": suppression.QUESTIONS, "express01": express01.QUESTIONS}
+from stillface.statistics.records import ClaimRecord, Verdict
 
 
 @dataclass(frozen=True)
@@ -15,26 +14,30 @@ class Answer:
     # By experiment.
     findings: dict[str, list[Finding]]
     # What no sentence can speak for, such as a user's own claim. Each is listed with its verdict.
-    others: list[Record]
+    others: list[ClaimRecord]
 
     def lead(self, experiment: str) -> list[str]:
         return [finding.short for finding in self.findings.get(experiment, ()) if finding.short]
 
 
-def answer(report: Record) -> Answer:
+def answer(
+    experiments: Sequence[Experiment], report: Mapping[str, Any], claims: Sequence[ClaimRecord]
+) -> Answer:
     """A run that is not valid has an empty one."""
     if not report["valid"]:
         return Answer({}, [])
-    evidence, changed = Evidence(report), altered(report)
-    asked = {name: [question(evidence) for question in questions] for name, questions in QUESTIONS.items()}
+    changed = altered(report)
+    asked = {
+        one.name: [ask(Evidence(one.name, report, claims)) for ask in one.findings] for one in experiments
+    }
     findings = {name: [*filter(None, found)] for name, found in asked.items() if any(found)}
-    told = {claim["id"] for found in findings.values() for finding in found for claim in finding.claims}
+    told = {claim.id for found in findings.values() for finding in found for claim in finding.claims}
     others = [
         claim
-        for claim in report["claims"]
-        if claim["kind"] in ("claim", "control")
-        and claim["id"] not in told
-        and (claim["experiment"] not in findings or claim["id"] in changed or claim["primary"])
-        and claim["verdict"] != Verdict.NOT_RUN
+        for claim in claims
+        if claim.is_counted
+        and claim.id not in told
+        and (claim.experiment not in findings or claim.id in changed or claim.primary)
+        and claim.verdict != Verdict.NOT_RUN
     ]
     return Answer(findings, others)

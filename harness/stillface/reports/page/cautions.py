@@ -1,10 +1,11 @@
 """What a reader must know about a run before its answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from stillface.reports.page.wording import Record, counted
-from stillface.reports.records import frozen_inputs
+from stillface.reports.page.wording import counted
+from stillface.reports.runs import frozen_inputs
 
 # A longer list is folded, or it would push the answer off the screen.
 OPEN_ITEMS = 6
@@ -15,6 +16,12 @@ SEALS = {
     "deviated": "It is not the study that was promised, so read its verdicts as exploratory.",
     "sealed_after_data": "Results existed when the study was sealed, so its claims are not predictions.",
 }
+# For the `limits` of an experiment that reads directions.
+LIMITS_OF_DIRECTIONS = (
+    "A direction’s label says nothing about felt experience. It is the word whose texts defined it."
+    " That “afraid” rises does not mean that a model is afraid, or that it feels anything.",
+    "A reading is a correlate. It does not show that the model uses that direction.",
+)
 SEAL_TITLES = {
     "deviated": "This run deviates from its preregistration.",
     "sealed_after_data": "The preregistration was sealed after the data.",
@@ -34,7 +41,7 @@ class Caution:
         return len(self.items) > OPEN_ITEMS and not self.grave
 
 
-def cautions(report: Record) -> Iterator[Caution]:
+def cautions(report: Mapping[str, Any]) -> Iterator[Caution]:
     """The gravest first."""
     seal = report.get("prereg", {})
     if not report["valid"]:
@@ -67,6 +74,6 @@ def cautions(report: Record) -> Iterator[Caution]:
         yield Caution("This run only exercises the pipeline.", text)
 
 
-def amendment(entry: Record) -> str:
+def amendment(entry: Mapping[str, Any]) -> str:
     when = "after" if entry["after_data"] else "before"
     return f"Amended on {entry['at'][:10]}, {when} the data: {entry['reason']}"

@@ -1,14 +1,12 @@
 """The verdict table: its groups, and the small plot of each estimate against its rule."""
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from stillface.reports.page.wording import Record
-from stillface.statistics.verdicts import Verdict
+from stillface.statistics.records import ClaimRecord, Comparison, Verdict
 
-EXPERIMENTS = {"suppression": "ICMI-029", "express01": "Express01"}
 KINDS = {"claim": "claims", "control": "controls"}
 PRIMARY, EXPLORATORY, NOT_RUN = "Primary claims", "Exploratory, not preregistered", "Claims with no result"
 # In pixels. The margin keeps a dot at either extreme whole.
@@ -30,42 +28,40 @@ class Gauge:
     width: int = WIDTH
 
 
-def groups(claims: Sequence[Record]) -> dict[str, list[Record]]:
+def groups(claims: Sequence[ClaimRecord], titles: Mapping[str, str]) -> dict[str, list[ClaimRecord]]:
     """By heading: primary claims, each experiment's, the user's own, the exploratory, and those not run."""
 
-    def heading(claim: Record) -> str:
-        if claim["kind"] == "exploratory":
+    def heading(claim: ClaimRecord) -> str:
+        if claim.kind == "exploratory":
             return EXPLORATORY
-        if claim["verdict"] == Verdict.NOT_RUN:
+        if claim.verdict == Verdict.NOT_RUN:
             return NOT_RUN
-        if claim["primary"]:
+        if claim.primary:
             return PRIMARY
-        return f"{EXPERIMENTS.get(claim['experiment'], 'Other')} {KINDS[claim['kind']]}"
+        return f"{titles.get(claim.experiment or '', 'Other')} {KINDS[claim.kind]}"
 
-    named = [f"{name} {kind}" for name in (*EXPERIMENTS.values(), "Other") for kind in KINDS.values()]
-    grouped: dict[str, list[Record]] = {name: [] for name in (PRIMARY, *named, EXPLORATORY, NOT_RUN)}
+    named = [f"{name} {kind}" for name in (*titles.values(), "Other") for kind in KINDS.values()]
+    grouped: dict[str, list[ClaimRecord]] = {name: [] for name in (PRIMARY, *named, EXPLORATORY, NOT_RUN)}
     for claim in claims:
-        if claim["kind"] != "gate":
+        if claim.kind != "gate":
             grouped[heading(claim)].append(claim)
     return {name: members for name, members in grouped.items() if members}
 
 
-def gauge(claim: Record) -> Gauge | None:
-    rule = re.fullmatch(r"(>=?|<=?|=|within) ±?(\S+)", claim["rule"] or "")
-    seeds = [seed for seed in claim["seeds"] or [claim] if seed["estimate"] is not None][:MAX_LANES]
-    if not rule or not seeds or not math.isfinite(bound := float(rule[2])):
+def gauge(claim: Comparison) -> Gauge | None:
+    seeds = [seed for seed in claim.seeds or [claim] if seed.estimate is not None][:MAX_LANES]
+    low = max((bound.low for bound in claim.bounds if bound.low is not None), default=-math.inf)
+    high = min((bound.high for bound in claim.bounds if bound.high is not None), default=math.inf)
+    if not seeds or low > high or (math.isinf(low) and math.isinf(high)):
         return None
     # A lone point on a scale of its own would always lie equally far from the threshold.
-    if len(seeds) == 1 and not seeds[0]["interval"]:
+    if len(seeds) == 1 and not seeds[0].interval:
         return None
-    low, high = {">": (bound, math.inf), "<": (-math.inf, bound), "=": (bound, bound), "w": (-bound, bound)}[
-        rule[1][0]
-    ]
     thresholds = sorted(filter(math.isfinite, {low, high}))
-    marks = [
+    marks: list[list[Any]] = [
         [
-            seed["estimate"],
-            *(ends if (ends := seed["interval"]) and None not in ends else [seed["estimate"]] * 2),
+            seed.estimate,
+            *(ends if (ends := seed.interval) and None not in ends else [seed.estimate] * 2),
         ]
         for seed in seeds
     ]

@@ -1,32 +1,30 @@
 """Numbers and lists as the page writes them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from stillface.reports import lines
-from stillface.reports.records import count_verdicts
+from stillface.statistics.records import ClaimRecord, count_verdicts
 
-Record = Mapping[str, Any]
 # Under this, a number is easier to read with an exponent.
 SMALLEST_FIXED = 1e-4
 
 
-def number(value: float | str | None, *, rule: str | None = None) -> str:
-    """As in the terminal, with a true minus sign. It has a plus sign too if the rule is about its sign."""
+def number(value: float | str | None, *, signed: bool = False) -> str:
+    """As in the terminal, with a true minus sign."""
     if value is None or isinstance(value, str):
         return value or "–"
-    return lines.number(value, signed=rule in lines.SIGNED).replace("-", "−")
+    return lines.number(value, signed=signed).replace("-", "−")
 
 
-def interval(ends: Sequence[float | None] | None, *, rule: str | None = None) -> str:
+def interval(ends: Sequence[float | None] | None, *, signed: bool = False) -> str:
     """Both ends to the same place, which gives the larger three digits."""
     if not ends:
         return ""
     largest = max(abs(end or 0) for end in ends)
-    shown = [number(end, rule=rule) for end in ends]
+    shown = [number(end, signed=signed) for end in ends]
     if None not in ends and SMALLEST_FIXED <= largest < 100:
-        form = f"{'+' * (rule in lines.SIGNED)}.{2 - math.floor(math.log10(largest))}f"
+        form = f"{'+' * signed}.{2 - math.floor(math.log10(largest))}f"
         shown = [format(end, form).replace("-", "−") for end in ends]
     return "[{},\N{NO-BREAK SPACE}{}]".format(*shown)
 
@@ -40,5 +38,5 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def tally(claims: Iterable[Record]) -> str:
+def tally(claims: Iterable[ClaimRecord]) -> str:
     return count_verdicts(claims).replace("_", " ")

@@ -5,11 +5,11 @@ from collections import Counter
 from pathlib import Path
 
 from loopback import KEY, like_the_test_judge
+from stillface.preflight import check_study
 
 from stillface import suite
 from stillface.planning.designs import lay_out
 from stillface.planning.plans import Plan
-from stillface.preflight import check_study
 
 ROOT = suite.locate(Path(__file__).parent)
 # These claims need these stages of the judge, and both fine-tunes.
