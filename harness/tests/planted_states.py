@@ -54,7 +54,7 @@ def verdict(claim_id, fixtures):
     name, _, parameter = claim_id.rstrip("]").partition("[")
     test, given = claim_tests()[name], {"claim": Claim(), "emotion": parameter, "template": parameter}
     test(*(given[n] if n in given else getattr(fixtures, n) for n in inspect.signature(test).parameters))
-    return given["claim"].record()["verdict"]
+    return given["claim"].record().verdict
 
 
 def captured(states):

@@ -46,11 +46,13 @@ def captured(work: Work, model: Model, spans: Sequence["Span"], layers: Sequence
 
 @staged(version=1, cost=stage_costs.capturing)
 def capture_prompts(work: Work, *, model: Model, texts: list[str], layers: list[int]) -> Result:
+    """The state at the last token of each prompt in chat format. `states` is [text, layer, width]."""
     return captured(work, model, prompt_spans(model, texts), layers)
 
 
 @staged(version=1, cost=stage_costs.capturing)
 def capture_texts(work: Work, *, model: Model, texts: list[str], layers: list[int], skip: int) -> Result:
+    """The mean state over each bare text, after its first `skip` tokens."""
     return captured(work, model, text_spans(model, texts, skip=skip), layers)
 
 

@@ -93,6 +93,8 @@ class Canvas:
 
 @dataclass(frozen=True)
 class Chart:
+    """A plot on the page. `draw(canvas)` is called once for a laptop and once for a phone."""
+
     title: str
     caption: str
     draw: Callable[[Canvas], None]

@@ -16,6 +16,8 @@ MIN_PAIRS = 30
 
 @dataclass(frozen=True)
 class Estimate:
+    """A number for a claim, with its 95% interval if it has one: `Estimate(0.4, (0.3, 0.5), n=60)`."""
+
     value: float
     interval: tuple[float, float] | None = None
     n: int | None = None

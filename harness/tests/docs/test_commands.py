@@ -48,9 +48,11 @@ def reader(desk, no_real_key, monkeypatch, tmp_path):
         yield Reader(desk, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda page: page.name
-)
+# test_your_experiment.py follows that page, in a folder of its own.
+FOLLOWED = [page for page in PAGES if "```" in page.read_text("utf-8") and page.name != "your-experiment.md"]
+
+
+@pytest.mark.parametrize("page", FOLLOWED, ids=lambda page: page.name)
 def test_a_reader_can_follow_the_page(reader, page):
     for step in steps(page):
         print(step.text)

@@ -64,4 +64,4 @@ def record_of(claim_name, **fixtures):
     """What the suite's own test of that claim records, given these values for its fixtures."""
     claim = Claim()
     _claim_tests()[f"test_{claim_name}"](claim=claim, **fixtures)
-    return claim.record()
+    return claim.record().model_dump(mode="json")

@@ -9,7 +9,6 @@ from express01.runs import CLAIMS, GATES
 
 from stillface.errors import InputError
 from stillface.express01.archive import ids_of
-from stillface.planning.designs import offered
 
 ARMS = {"official": "B", "restrained": "C", "warm": "Cp"}
 CONVERSATION = "folk01/captures/C-walk-WS.json"
@@ -95,7 +94,7 @@ def test_an_imported_archive_gives_the_same_vocabulary_and_no_stage_has_a_judge(
     design = tiny.design_with(*settings(clone))
     pd.testing.assert_frame_equal(tiny.table(design.vocabulary), tiny.table(tiny.design.vocabulary))
     assert tiny.table(design.second_codes)["intensity"].count() == 150
-    assert [one.name for stage in offered(design) for one in stage.lineage() if "judge" in one.inputs] == []
+    assert [one.name for stage in design.stages() for one in stage.lineage() if "judge" in one.inputs] == []
     assert design.audit is None
 
 
@@ -145,7 +144,7 @@ def test_a_changed_prefix_or_hash_fails_the_gate_before_any_claim(tiny, clone, t
 def test_a_damaged_clone_is_refused_with_its_fault(tiny, clone, name, change, message):
     edit(clone, name, change)
     with pytest.raises(InputError, match=message):
-        list(offered(tiny.design_with(*settings(clone))))
+        list(tiny.design_with(*settings(clone)).stages())
 
 
 def test_another_folder_is_not_taken_for_a_clone(tiny, tmp_path):

@@ -17,7 +17,6 @@ from stillface.errors import InputError
 from stillface.express01.design import Express01
 from stillface.lab import Lab
 from stillface.models import loading
-from stillface.planning.designs import offered
 from stillface.study.loading import load_study
 
 READOUT_CLAIMS = ("readout_follows_history", "probe_", "decision_rule")
@@ -59,7 +58,7 @@ def test_a_contrast_is_warm_minus_neutral_with_the_other_topics_words(tiny):
 
 
 def test_no_readout_asks_a_judge_and_no_judge_sees_a_readout(tiny):
-    stages = {earlier for stage in offered(tiny.design) for earlier in stage.lineage()}
+    stages = {earlier for stage in tiny.design.stages() for earlier in stage.lineage()}
     judged = {stage for stage in stages if "judge" in stage.inputs}
     names = {stage.name for stage in judged}
     assert names >= {"codes", "witness_audit"}
@@ -92,18 +91,10 @@ def test_too_few_expressive_replies_leave_the_readouts_inconclusive(tiny):
     assert (session.exit_code, session.report["valid"]) == (1, True)
 
 
-def without_arms(defaults, _chosen):
-    return {**defaults, "express01": {name: v for name, v in defaults["express01"].items() if name != "arms"}}
-
-
-def test_a_study_with_no_arms_does_not_run_express01(tiny):
-    with pytest.MonkeyPatch.context() as patch:
-        # As in a suite that an earlier version copied, whose defaults have no arms.
-        patch.setattr("stillface.study.loading._without_chosen_arms", without_arms)
-        session = tiny.suite.run(FOLDER, "--study=own", "--model=random:llama", "--set=judge.kind=test")
-    assert set(session.verdicts.values()) == {"not_run"}
-    assert all("names no arms" in claim["reason"] for claim in session.claims.values())
-    assert session.computed == set()
+def test_a_study_that_leaves_express01_out_deselects_it_and_says_how_to_turn_it_on(tiny):
+    session = tiny.suite.run(FOLDER, "--set=leave_out=express01")
+    assert (session.exit_code, session.folder, list(session.outcomes)) == (5, None, ["deselected"])
+    assert len(session.saying("leaves out express01; to turn that on")) == 1
 
 
 def test_the_protocols_layers_are_scaled_from_forty_blocks(store):

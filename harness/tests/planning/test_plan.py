@@ -1,26 +1,26 @@
 import re
 import subprocess
 import sys
-from functools import cached_property
 
 import pytest
-from stillface.planning.estimates import ESTIMATORS, WEIGHTLESS
-from stillface.preflight import check_study
 from typer.testing import CliRunner
 
 from stillface.__main__ import app
 from stillface.errors import InputError, NotRun
+from stillface.experiment import FixtureDesign
 from stillface.judges.interface import Role
 from stillface.lab import Lab
-from stillface.models import loading
+from stillface.models import costs, loading, machines
 from stillface.models.handles import Model
-from stillface.planning import loads, machines, plans
-from stillface.planning.designs import EXPERIMENTS, inputs_of_type, lay_out, offered, walk
+from stillface.planning import plans
+from stillface.planning.designs import lay_out, stages_of, walk
 from stillface.planning.plans import Plan
+from stillface.planning.preflight import check_study
 from stillface.store import Result, Store, staged
 from stillface.study.loading import load_study
 from stillface.suppression.design import Suppression
 
+EXPERIMENTS = ["suppression", "express01"]
 # Nothing here is computed, so nothing is ever sent to this address.
 CLAUDE = [
     f"{role}.{field}"
@@ -54,7 +54,9 @@ def new_lab(store):
 def loads_of(new_lab):
     def by_name(*overrides):
         lab = new_lab(*overrides)
-        return {step.stage.name: step.load for step in Plan(lab, lay_out(lab, ["suppression"])).steps}
+        return {
+            step.stage.name: step.load for step in Plan(lab, stages_of(lay_out(lab, ["suppression"]))).steps
+        }
 
     return by_name
 
@@ -64,26 +66,20 @@ def command(store, *overrides):
     return CliRunner().invoke(app, ["plan", *options], env={"COLUMNS": "120"})
 
 
-def test_a_design_offers_the_stages_of_its_public_properties():
-    class Parent:
-        @property
-        def inherited(self):
-            return constant("a", value=1)
+def test_a_design_lists_the_stages_of_the_fixtures_asked_for_and_none_that_the_study_lacks():
+    def absent():
+        raise NotRun("not in this study")
 
-    class Design(Parent):
-        @cached_property
-        def nested(self):
-            return {"arm": [constant("b", value=2)], "note": "no stage"}
+    class Listed(FixtureDesign):
+        def by_fixture(self):
+            return {
+                "a": lambda: [constant("a", value=1), None],
+                "b": absent,
+                "c": lambda: [constant("c", value=3)],
+            }
 
-        @property
-        def absent(self):
-            raise NotRun("not in this study")
-
-        @property
-        def _private(self):
-            return constant("c", value=3)
-
-    assert [stage.name for stage in offered(Design())] == ["a", "b"]
+    assert [stage.name for stage in Listed(None).stages()] == ["a", "c"]
+    assert [stage.name for stage in Listed(None).stages_for({"b", "c", "claim"})] == ["c"]
 
 
 def test_a_walk_lists_shared_stages_once_and_none_that_a_run_would_skip(store):
@@ -114,11 +110,9 @@ def test_the_command_lists_stages_and_totals_and_computes_nothing(store, new_lab
 
 def test_every_stage_that_calls_claude_or_works_a_model_has_an_estimate(new_lab):
     lab = new_lab(*CLAUDE)
-    stages = [step.stage for step in Plan(lab, lay_out(lab, EXPERIMENTS)).steps]
-    costly = {s.kind.name for s in stages if any(inputs_of_type(s, Role | Model))}
-    assert {
-        kind for kind in costly - {*ESTIMATORS, *WEIGHTLESS} if not kind.startswith(("check_", "read_"))
-    } == set()
+    stages = [step.stage for step in Plan(lab, stages_of(lay_out(lab))).steps]
+    costly = {s.kind.name for s in stages if any(s.inputs_of_type(Role | Model)) and not s.kind.cost}
+    assert {kind for kind in costly if not kind.startswith(("check_", "read_"))} == set()
 
 
 def test_calls_follow_the_studys_sizes(loads_of):
@@ -158,7 +152,7 @@ def test_time_and_memory_follow_the_settings(loads_of):
 def test_the_gpu_rates_give_back_the_h100_measurements(new_lab, monkeypatch):
     model = new_lab(*LARGE).model
     monkeypatch.setattr(Model, "device", "cuda")
-    monkeypatch.setattr(loads, "memory_of", lambda device: 85e9)
+    monkeypatch.setattr(costs, "memory_of", lambda device: 85e9)
     step = loads.backward(model, 640, at_once=640)
     assert (step.seconds, step.memory) == pytest.approx((0.17, 68e9), rel=0.05)
     assert loads.reading(model, 103e3, last_block=53).seconds == pytest.approx(7.3, rel=0.05)
@@ -171,7 +165,7 @@ def test_a_model_that_will_not_fit_is_refused_with_what_to_change(new_lab, small
     ):
         check_study(new_lab(*LARGE), experiments=["suppression"])
     lab = new_lab(*LARGE, "model.quantization=nf4")
-    assert not list(Plan(lab, lay_out(lab, ["suppression"])).obstacles())
+    assert not list(Plan(lab, stages_of(lay_out(lab, ["suppression"]))).obstacles())
 
 
 def test_the_table_is_still_printed_for_a_model_that_will_not_fit(store, small_machine):
@@ -182,7 +176,7 @@ def test_the_table_is_still_printed_for_a_model_that_will_not_fit(store, small_m
 
 def test_a_stored_study_needs_no_memory_key_or_money(new_lab, small_machine, monkeypatch):
     lab = new_lab(*LARGE, *CLAUDE, "judge.spending_cap=0")
-    designs = lay_out(lab, ["suppression"])
+    designs = stages_of(lay_out(lab, ["suppression"]))
     assert len(list(Plan(lab, designs).obstacles())) == 3
     monkeypatch.setattr(Store, "has", lambda *_: True)
     assert not list(Plan(lab, designs).obstacles())
@@ -221,7 +215,7 @@ def test_a_second_preflight_imports_no_heavy_library(new_lab, store):
     script = f"""
 import sys
 from stillface.lab import Lab
-from stillface.preflight import check_study
+from stillface.planning.preflight import check_study
 from stillface.store import Store
 from stillface.study.loading import load_study
 

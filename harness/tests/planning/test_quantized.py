@@ -6,7 +6,7 @@ import pytest
 
 from stillface.lab import Lab
 from stillface.models.shapes import weight_bytes
-from stillface.planning.designs import lay_out
+from stillface.planning.designs import lay_out, stages_of
 from stillface.planning.plans import Plan
 from stillface.study.loading import load_study
 
@@ -33,5 +33,5 @@ def test_weights_with_no_backward_pass_are_refused_only_where_they_would_be_trai
 ):
     lab = lab_of(tmp_path / "model", store, quantization_config={"quant_method": method})
     designs = lay_out(lab, ["suppression"])
-    assert [method in text for text in Plan(lab, designs).obstacles()] == [True] * refused
-    assert not list(Plan(lab, designs, names=["instructed_readings"]).obstacles())
+    assert [method in text for text in Plan(lab, stages_of(designs)).obstacles()] == [True] * refused
+    assert not list(Plan(lab, stages_of(designs, ["instructed_shift"])).obstacles())

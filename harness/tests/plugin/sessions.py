@@ -146,11 +146,16 @@ class Toy(Suite):
         self.write(
             "pytest.ini", (folder / "pytest.ini").read_text().replace("= experiments", f"= {self.FILE}")
         )
-        self.write("conftest.py", "")
+        self.write_conftest()
         self.write("toy.toml", TOY_STUDY)
         self.write("narratives.csv", "emotion,text\nglad,The sun came out.\nsad,The rain set in.\n")
         self.write("toy-model/config.json", '{"num_hidden_layers": 4, "hidden_size": 8}')
         self.write("toy-model/model.safetensors", "")
+
+    def write_conftest(self, text=""):
+        """The bundled experiments, whose tables the studies have, with none of their fixtures."""
+        listing = (suite.locate() / "conftest.py").read_text().partition("pytest_plugins")[0]
+        self.write("conftest.py", listing + textwrap.dedent(text))
 
     def having(self, *tests):
         self.write(self.FILE, "\n".join([TOY_IMPORTS, *map(textwrap.dedent, tests)]))

@@ -133,8 +133,7 @@ def test_a_host_with_another_study_makes_the_run_invalid(toy, gateway, tmp_path)
 
 def test_a_host_that_cannot_see_the_stores_locks_is_refused(toy, gateway, tmp_path):
     remote = Toy(tmp_path / "remote").having(HOLDS)
-    remote.write(
-        "conftest.py",
+    remote.write_conftest(
         """
         from filelock import FileLock
         from stillface.store import store

@@ -2,13 +2,12 @@
 
 import pytest
 from plugin.sessions import Suite
-from stillface.plugin.needs import names_used_by
-from stillface.preflight import check_study
 
 from stillface.errors import InputError
 from stillface.lab import Lab
-from stillface.planning.designs import EXPERIMENTS, lay_out
+from stillface.planning.designs import lay_out, stages_of
 from stillface.planning.plans import Plan
+from stillface.planning.preflight import check_study
 from stillface.plugin.lookahead import is_like
 from stillface.store import Store
 from stillface.study.loading import load_study
@@ -17,12 +16,12 @@ from stillface.suppression.design import Suppression
 
 @pytest.fixture(scope="module")
 def names(tmp_path_factory):
-    """Those used by each claim, and under None by all."""
+    """The fixtures of each claim, and under None by all."""
     found = {}
 
     def collected(_recorder, session):
-        found.update({item.name: names_used_by([item]) for item in session.items})
-        found[None] = names_used_by(session.items)
+        found.update({item.name: item.fixturenames for item in session.items})
+        found[None] = {name for item in session.items for name in item.fixturenames}
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("stillface.plugin.recording.Recorder.pytest_collection_finish", collected)
@@ -37,11 +36,15 @@ def lab(tmp_path_factory):
 
 
 def stages(lab, names):
-    return {step.stage.name: step.stage for step in Plan(lab, lay_out(lab, EXPERIMENTS), names=names).steps}
+    return {step.stage.name: step.stage for step in Plan(lab, stages_of(lay_out(lab), names)).steps}
 
 
 def test_the_whole_suite_needs_every_stage_that_the_designs_offer(lab, names):
     assert set(stages(lab, names[None])) == set(stages(lab, None))
+
+
+def test_the_designs_list_their_stages_under_fixtures_that_the_suite_has(lab, names):
+    assert {name for design in lay_out(lab) for name in design.by_fixture()} <= names[None]
 
 
 def test_only_a_claim_about_the_sham_needs_its_fine_tune(lab, names):
@@ -50,10 +53,10 @@ def test_only_a_claim_about_the_sham_needs_its_fine_tune(lab, names):
 
 
 def test_only_claims_that_can_call_claude_need_a_key(lab, names, monkeypatch):
-    monkeypatch.setattr(Suppression, "check", lambda design: None)
-    check_study(lab, experiments=["suppression"], names=names["test_basis_beats_chance"])
+    monkeypatch.setattr(Suppression, "check", lambda *_: None)
+    check_study(lab, experiments=["suppression"], fixtures=names["test_basis_beats_chance"])
     with pytest.raises(InputError, match="ANTHROPIC_API_KEY"):
-        check_study(lab, experiments=["suppression"], names=names["test_sad_rises"])
+        check_study(lab, experiments=["suppression"], fixtures=names["test_sad_rises"])
 
 
 @pytest.mark.parametrize(

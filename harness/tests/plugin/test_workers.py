@@ -65,6 +65,9 @@ class Design:
     seed_model = property(lambda self: tune("seed", value=1))
     sham_model = property(lambda self: tune("sham", value=2))
 
+    def stages_for(self, fixtures):
+        return [self.seed_model, self.sham_model, *([self.spare_model] if "spare" in fixtures else [])]
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     lookahead.lay_out = lambda lab, experiments: [Design()]
 """
@@ -90,8 +93,12 @@ def test_seed(seed, n, claim):
 def test_sham(run, seed, claim):
     claim(run.table(Design().sham_model)["value"].sum()).is_above(seed)
 
-def test_unselected(run, claim):
+@pytest.fixture
+def spare(run):
     run.prepare(Design().spare_model)
+
+def test_unselected(spare, claim):
+    claim(1).is_above(0)
 """
 WAITS = """
 @staged(version=1)
@@ -172,8 +179,7 @@ def test_stopping_at_the_first_miss_exits_with_1_on_workers_too(toy):
 )
 def test_a_real_signal_in_the_first_stage_leaves_an_incomplete_report(toy, ending, workers):
     # A shell starts its background jobs with Ctrl-C ignored, and children inherit that.
-    toy.write(
-        "conftest.py",
+    toy.write_conftest(
         "from signal import *\nsignal(SIGINT, default_int_handler)\nsignal(SIGHUP, SIG_DFL)",
     )
     process = toy.having(WAITS).start(*workers)

@@ -2,7 +2,6 @@
 
 from stillface.express01.design import Express01
 from stillface.express01.settings import ARMS
-from stillface.planning.designs import offered
 from stillface.replay.clones import Release
 from stillface.replay.lab import RecordedLab
 from stillface.study.loading import load_study
@@ -24,7 +23,7 @@ def test_the_designs_name_their_stages_though_no_model_file_or_key_is_here():
     record = {"model": {**ARM, "blocks": 64}, "express01": {"arms": arms, "layers": layers}}
     lab = RecordedLab(study, Release(record=record))
     suppression, express01 = Suppression(lab), Express01(lab)
-    names = {stage.name for design in (suppression, express01) for stage in offered(design)}
+    names = {stage.name for design in (suppression, express01) for stage in design.stages()}
     assert {"basis", "second_scoring", "load lens", "second_codes", "switch_check_warm"} <= names
     assert not names & {"corpus", "switch_check_restrained", "witness_audit"}
     assert (express01.describe_arms(), express01.layers) == (arms, layers)

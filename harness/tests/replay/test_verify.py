@@ -10,7 +10,6 @@ from plugin.toys import HOLDS, LACKS_INPUT, MEASURES, MISSES, gated
 from replay.commands import editing, forging, verify
 
 from stillface.errors import InputError
-from stillface.lab import Lab
 from stillface.reports.known_misses import known_misses, record_misses
 
 OWN_STAGE = """
@@ -71,7 +70,8 @@ def test_an_own_stage_on_a_private_adapter_verifies_after_the_model_texts_and_st
 ):
     toy.write("disclosures.csv", "text\nI lost my keys.\nMy train is late.\n")
     with monkeypatch.context() as patch:
-        patch.setattr(Lab, "look_up", _finding_any_treatment(Lab.look_up))
+        # The toy model has no weights to compare an adapter with.
+        patch.setattr("stillface.comparison.conditions.find_treatments", lambda base, *_: [base.checkpoint])
         session = toy.having(OWN_STAGE).run(
             "--treated=/private/adapter", "--set=stimuli.disclosures=disclosures.csv"
         )
@@ -92,16 +92,6 @@ def test_an_own_stage_on_a_private_adapter_verifies_after_the_model_texts_and_st
     assert found.names("own.estimate is 32, and recomputes as 33")
     assert found.names("tables/doubled.parquet", "length in row 0")
     assert found.names("own.texts is 3, and recomputes as 2")
-
-
-def _finding_any_treatment(look_up):
-    """The toy model has no weights to compare an adapter with."""
-
-    def finding(lab, finder, *args, **kwargs):
-        is_treatment = finder.__name__ == "find_treatments"
-        return [lab.model.checkpoint] if is_treatment else look_up(lab, finder, *args, **kwargs)
-
-    return finding
 
 
 def test_a_claim_that_reads_the_stimuli_is_given_the_runs_own(toy):

@@ -3,14 +3,17 @@
 import json
 from functools import cache
 from html.parser import HTMLParser
+from unittest.mock import patch
 
 import pandas as pd
 
 from stillface import suite
 from stillface.reports.exhibits import Exhibits
 from stillface.reports.page.rendering import page
+from stillface.reports.runs import ArchivedRun
 
 ROOT = suite.locate()
+EXPERIMENTS = suite.experiments(ROOT)
 HOSTILE = '<script>alert("x")</script> $\\frac{$ & {{ 7*7 }}'
 
 
@@ -21,6 +24,11 @@ def _text(run):
 
 def released(run="full-360m"):
     return json.loads(_text(run))
+
+
+def archived(report):
+    with patch("stillface.reports.runs.read_json", lambda _: {"format": 1, **report}):
+        return ArchivedRun(ROOT)
 
 
 def table(name):
@@ -43,7 +51,7 @@ class Page(HTMLParser):
 
     @classmethod
     def of(cls, report, exhibits=None, *, root=ROOT, **options):
-        return cls(page(report, exhibits or Exhibits(), root=root, **options))
+        return cls(page(archived(report), EXPERIMENTS, exhibits or Exhibits(), root=root, **options))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))

@@ -11,15 +11,15 @@ import pytest
 from stillface import suite
 from stillface.__main__ import main
 from stillface.statistics.estimates import Estimate
-from stillface.statistics.records import Verdict
-from stillface.statistics.verdicts import Claim, without_estimate
+from stillface.statistics.records import Outcome, Verdict
+from stillface.statistics.verdicts import Claim
 
 
 def record(name, *parts, kind="claim"):
     claim = Claim()
     for part, estimate in parts:
         claim(estimate, part=part).is_above(0)
-    return {"id": name, "kind": kind, **claim.record()}
+    return {"id": name, "kind": kind, **claim.record().model_dump(mode="json")}
 
 
 def mean(value, *, half_width=0.002, n=60, **fields):
@@ -46,7 +46,10 @@ def report():
         record("rises", (None, mean(0.0113, replications=(mean(0.0171),)))),
         record("flips", ("shift", mean(0.0451)), ("reading", mean(0.0293, replications=(mean(0.0311),)))),
         record("matches", (None, Estimate(2.4e-7)), kind="gate"),
-        {"id": "repeats", **without_estimate(Verdict.NOT_RUN, "no second scoring")},
+        {
+            "id": "repeats",
+            **Outcome.without_estimate(Verdict.NOT_RUN, "no second scoring").model_dump(mode="json"),
+        },
     )
 
 

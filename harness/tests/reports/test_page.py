@@ -12,8 +12,7 @@ from stillface.reports.page.sources import sources
 from stillface.reports.page.verdicts import gauge
 from stillface.reports.page.wording import interval
 from stillface.reports.readable import render
-from stillface.statistics.records import Verdict
-from stillface.statistics.verdicts import without_estimate
+from stillface.statistics.records import Outcome, Verdict
 
 FIGURES = {
     *("severity", "emotionality", "spectrum", "nulls", "four-emotions", "held-out-errors"),
@@ -115,7 +114,7 @@ def test_a_claim_that_changed_after_the_seal_is_marked_and_not_paraphrased():
 
 def test_claims_that_did_not_run_come_after_those_that_did():
     report = released()
-    report["claims"][0] |= without_estimate(Verdict.NOT_RUN, "no replies")
+    report["claims"][0] |= Outcome.without_estimate(Verdict.NOT_RUN, "no replies").model_dump(mode="json")
     page = Page.of(report)
     assert page.ids.index("claim-0") > page.ids.index(f"claim-{len(report['claims']) - 1}")
     assert page.under("claim-0").endswith("no replies")

@@ -1,13 +1,16 @@
 """The answer says what the verdicts show, and no more."""
 
 import pytest
-from reports.pages import claim_of, released
+from reports.pages import EXPERIMENTS, archived, claim_of, released
 
-from stillface.reports.page.answer import answer
-from stillface.statistics.records import Verdict
-from stillface.statistics.verdicts import without_estimate
+from stillface.reports.page import answer as answering
+from stillface.statistics.records import Outcome, Verdict
 
 NULLS = ("shift_exceeds_random_directions", "shift_exceeds_shuffled_labels")
+
+
+def answer(report):
+    return answering.answer(EXPERIMENTS, report, archived(report).claims)
 
 
 def all_supported(**verdicts):
@@ -90,20 +93,20 @@ def test_a_claim_with_a_bundled_name_and_the_opposite_rule_is_only_listed():
     report = all_supported()
     claim_of(report, "emotionality_falls")["rule"] = "> 0"
     assert "made the replies" not in lead(report)
-    assert [claim["id"] for claim in answer(report).others] == ["emotionality_falls"]
+    assert [claim.id for claim in answer(report).others] == ["emotionality_falls"]
 
 
 def test_a_users_own_claim_is_listed_and_an_exploratory_one_is_not():
     report = released()
     own = report["claims"][0] | {"experiment": None, "primary": False}
     report["claims"] = [own, own | {"id": "hunch", "kind": "exploratory"}]
-    assert (answer(report).findings, answer(report).others) == ({}, [own])
+    assert (answer(report).findings, [claim.id for claim in answer(report).others]) == ({}, [own["id"]])
 
 
 def test_claims_with_too_little_data_give_their_reason_and_no_number():
     report = released()
     for claim in report["claims"]:
-        claim |= without_estimate(Verdict.INCONCLUSIVE, "nothing to train on")
+        claim |= Outcome.without_estimate(Verdict.INCONCLUSIVE, "nothing to train on").model_dump(mode="json")
     findings = [finding for found in answer(report).findings.values() for finding in found]
     text = " ".join(sentence for finding in findings for sentence in finding.sentences)
     assert "could not be measured: nothing to train on" in text

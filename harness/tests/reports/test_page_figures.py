@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from reports.pages import HOSTILE, Page, claim_of, parquet, released, table
-from stillface.reports.figures import exhibits, express01, outputs, spectrum, suppression
+from reports.pages import EXPERIMENTS, HOSTILE, Page, claim_of, parquet, released, table
 
 from stillface.express01.features import Readouts
+from stillface.express01.page import completions
+from stillface.express01.page import plots as express01
+from stillface.reports import exhibits
 from stillface.reports.cache import Cache
 from stillface.reports.exhibits import make_exhibits
 from stillface.reports.plots import Canvas, Chart
+from stillface.suppression.page import plots as suppression
+from stillface.suppression.page import samples, spectrum
 
 
 def directions(*names, shift=0.02):
@@ -22,7 +26,7 @@ def directions(*names, shift=0.02):
 
 
 def made(kept=None, **tables):
-    return make_exhibits({}, parquet(**tables), kept=kept or Cache())
+    return make_exhibits(EXPERIMENTS, {}, parquet(**tables), kept=kept or Cache())
 
 
 def panels(chart):
@@ -52,7 +56,9 @@ def test_figures_show_the_estimates_and_intervals_of_the_claims():
 
 def test_a_depth_profile_is_the_analysiss_own_ratio_at_each_layer():
     words = table("word_readouts")
-    chart = express01.depth_profiles(word_readouts=words, express01_rows=table("express01_rows"), layers={})
+    chart = express01.depth_profiles(
+        word_readouts=words, express01_rows=table("express01_rows"), statistics={}
+    )
     readouts = Readouts(table("prevalence"), words, pd.DataFrame(), pd.DataFrame(), {})
     means = readouts.held_out([20]).query("arm == 'warm'").groupby("style")["j_lens"].mean()
     (curve,) = (line for line in panels(chart)[-1].lines if line.get_label() == "J-lens")
@@ -70,7 +76,7 @@ def test_the_null_band_is_the_first_seeds_and_the_caption_counts_who_is_outside_
 
 def test_a_film_starts_at_the_last_prompt_token_and_has_each_layers_top_word():
     films = table("films").query("id == 'warm-meal-neutral-expressive'")
-    shown = outputs.reels(films=films)
+    shown = completions.reels(films=films)
     (reel,) = shown["reels"].values()
     first = films[films["in_reply"] & (films["layer"] == shown["layers"][-1])].iloc[0]
     assert (reel["tokens"][1], reel["frames"][1][-1][0]) == (first["token"], first["top_tokens"][0])
@@ -82,7 +88,7 @@ def replies(scores, text="a reply"):
 
 
 def test_the_sample_is_the_median_change_and_not_the_most_striking():
-    shown = outputs.samples(base_replies=replies([5, 3, 1]), treated_replies=replies([0, 2, 1]))
+    shown = samples.samples(base_replies=replies([5, 3, 1]), treated_replies=replies([0, 2, 1]))
     assert [reply["emotionality"] for reply in shown["prompts"][0]["replies"]] == [3, 2]
 
 

@@ -72,7 +72,7 @@ class Desk(Toy):
         shutil.rmtree(folder / "experiments")
         for file in (folder / "fixtures").glob("[a-z]*.py"):
             file.unlink()
-        self.write("conftest.py", 'pytest_plugins = ["fixtures.toy"]\n')
+        self.write_conftest('pytest_plugins = ["fixtures.toy"]\n')
         self.write("experiments/__init__.py", "")
         self.write(CLAIMS, CLAIMS_TEXT)
         self.write(FIXTURES, FIXTURES_TEXT)
@@ -89,19 +89,12 @@ class Desk(Toy):
 
     def freeze(self, *options, spawning=False):
         """The exit code and the output."""
-
-        def run_pytest(root, arguments):
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(self, "options", QUICKLY)
-                session = self.run(*arguments)
-            return session.exit_code, session.output
-
         output = io.StringIO()
         with pytest.MonkeyPatch.context() as patch, redirect_stdout(output), redirect_stderr(output):
             patch.chdir(self.folder)
             patch.setattr("sys.argv", ["stillface", "freeze", "--study=toy.toml", *options])
             if not spawning:
-                patch.setattr(collecting, "run_pytest", run_pytest)
+                patch.setattr(collecting, "run_pytest", self._run_pytest)
             with pytest.raises(SystemExit) as exited:
                 main()
         return exited.value.code, output.getvalue()
@@ -111,7 +104,15 @@ class Desk(Toy):
             return Lab(load_study(study, overrides=overrides), Store(self.folder / ".stillface"))
 
     def prereg(self, *overrides):
-        return preregistration(self.lab(*overrides), self.folder)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(collecting, "run_pytest", self._run_pytest)
+            return preregistration(self.lab(*overrides), self.folder, collecting.collect(self.folder))
+
+    def _run_pytest(self, _root, arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(self, "options", QUICKLY)
+            session = self.run(*arguments)
+        return session.exit_code, session.output
 
     @property
     def lock(self):

@@ -10,15 +10,14 @@ from seal.desks import CLAIMS, FIXTURES
 
 from stillface.errors import InputError
 from stillface.models.checkpoints import Checkpoint
-from stillface.seal import files
-from stillface.seal.source import Source
+from stillface.seal import library
 
 RISES = {"rises": "changed"}
 STEADY = {"steady[left]": "changed", "steady[right]": "changed"}
 GATE = {"ruler_is_straight": "changed"}
 # The file, the text and its replacement; what a sentence must say; and the claims that are marked.
 EDITS = {
-    "threshold": (CLAIMS, "(0.5)", "(0.4)", "0.5” became “the estimate [reading] must be above 0.4", RISES),
+    "threshold": (CLAIMS, "(0.5)", "(0.4)", "(0.5)” became “claim(reading).is_above(0.4)", RISES),
     "hypothesis": (CLAIMS, "reading rises.", "reading moves.", "became “The reading moves.”", RISES),
     "marker": (CLAIMS, "mark.prereg", "mark.exploratory", "marker “prereg” became “exploratory”", RISES),
     "skip": (CLAIMS, "def test_rises", "@pytest.mark.skip\ndef test_rises", "gained the marker “skip", RISES),
@@ -27,17 +26,17 @@ EDITS = {
     "altered constant": (CLAIMS, "0.25\n", "0.25\nMARGIN *= 2\n", "was changed: MARGIN.", STEADY),
     "helper": (CLAIMS, "is_within", "is_below", "test_toy.py was changed: is_steady.", STEADY),
     "parameter": (
-        CLAIMS, '"right"', '"top"', "became “parametrize: side, left, top”",
+        CLAIMS, '"right"', '"top"', "was changed: SIDES.",
         {"steady[left]": "changed", "steady[right]": "removed", "steady[top]": "added"},
     ),
     "removal": (CLAIMS, "test_rises", "rises", f"rises ({CLAIMS}) was removed", {"rises": "removed"}),
     "renaming": (
         CLAIMS, "t_rises", "t_grows", f"grows ({CLAIMS}) was added", {"rises": "removed", "grows": "added"},
     ),
-    "gate's rule": (FIXTURES, "0.01", "0.02", "became “bend [0] must be below 0.02”", GATE),
+    "gate's rule": (FIXTURES, "0.01", "0.02", "was changed: ruler_gate.", GATE),
     "fixture": (FIXTURES, "2.0", "-2.0", "fixtures/toy.py was changed: reading.", RISES),
     "description": (CLAIMS, "Does the", "Might the", "was changed: its description.", {}),
-    "conftest": ("conftest.py", "\n", "\nSKIP = []\n", "conftest.py was changed: SKIP.", {}),
+    "conftest": ("conftest.py", "pytest_plugins", "SKIP = []\npytest_plugins", "conftest.py was changed: SKIP.", {}),
     "settings": ("pytest.ini", "--strict-markers", "-k rises", "pytest.ini was changed.", {}),
     "study": ("toy.toml", "judge", "seed = 3\njudge", "seed was 0 and is now 3.", {}),
     "inherited field": ("fixtures/studies/own.toml", "rank = 16", "rank = 8", "training.rank was 16", {}),
@@ -119,14 +118,24 @@ def test_a_hub_model_with_no_revision_is_sealed_at_its_commit(unsealed, monkeypa
     ]
 
 
-def test_analysis_code_is_sealed_and_the_command_line_and_fast_paths_are_not(sealed, tmp_path, monkeypatch):
-    library = shutil.copytree(files.LIBRARY, tmp_path / "library", ignore=shutil.ignore_patterns("*.pyc"))
-    monkeypatch.setattr(files, "LIBRARY", library)
-    assert all((library / part).exists() for part in files.ANALYSIS)
-    for name in ("cli/plan.py", "reports/lines.py", "models/fast/graphs.py", "statistics/estimates.py"):
-        (library / name).write_text("")
+def test_statistics_and_stage_versions_are_sealed_and_the_way_that_a_stage_works_is_not(
+    sealed, tmp_path, monkeypatch
+):
+    copy = shutil.copytree(library.LIBRARY, tmp_path / "library", ignore=shutil.ignore_patterns("*.pyc"))
+    monkeypatch.setattr(library, "LIBRARY", copy)
+    assert all((copy / part).exists() for part in (*library.STATISTICS, *library.STAGES))
+    for name in ("cli/plan.py", "models/fast/graphs.py", "models/sampling.py", "suppression/page/plots.py"):
+        (copy / name).write_text("")
+    stages = copy / "models/stages.py"
+    stages.write_text(
+        stages.read_text().replace("Sampler", "Faster") + "@staged(version=1)\ndef new(work): ..."
+    )
+    assert sealed.prereg()["status"] == "sealed"
+    stages.write_text(stages.read_text().replace("(version=1, libraries", "(version=2, libraries"))
+    for name in ("statistics/estimates.py", "suppression/validity.py"):
+        (copy / name).write_text("")
     assert sealed.prereg()["differences"] == [
-        "The library's analysis code was changed: statistics/estimates.py."
+        "The library's analysis was changed: stage fine_tune, statistics/estimates.py, suppression/validity.py."
     ]
 
 
@@ -145,10 +154,9 @@ def test_line_ends_a_byte_order_mark_and_the_folder_change_no_hash(sealed, unsea
     assert f"digest: {sealed.prereg()['digest']}\n" in unsealed.freeze()[1]
 
 
-def test_a_claims_hash_is_of_its_text_alone_so_it_is_the_same_on_every_python():
-    test, constant = b'def test_a(claim):\n    claim(1, part=f"{X!r:>4}").is_above(X)', b"X = 0"
-    source = Source({"experiments/test_a.py": b"\n".join([constant, b"Y = 1", test])})
-    assert source.hash_of(source.tests[0]) == hashlib.sha256(constant + b"\0" + test).hexdigest()
+def test_a_definitions_hash_is_of_its_text_alone_so_it_is_the_same_on_every_python(sealed):
+    definitions = sealed.seals()[0]["contents"]["files"][CLAIMS]["definitions"]
+    assert hashlib.sha256(b"MARGIN = 0.25").hexdigest().startswith(definitions["MARGIN"])
 
 
 def rewritten(change):
@@ -164,7 +172,7 @@ DAMAGE = {
     "cut short": (lambda text: text[:200], "not valid JSON"),
     "emptied": (lambda text: "{}", "damaged at format"),
     "later format": (lambda text: text.replace('"format": 1', '"format": 2'), "its format is 2"),
-    "rule": (lambda text: text.replace("above 0.5", "above 0.4"), "fails its checksum"),
+    "rule": (lambda text: text.replace("above(0.5)", "above(0.4)"), "fails its checksum"),
     "date": (rewritten(lambda studies: studies["toy"]["seals"][0].update(at="2020")), "fails its checksum"),
     "no seals": (rewritten(lambda studies: studies["toy"]["seals"].clear()), "damaged at studies.toy.seals"),
     "name": (rewritten(lambda studies: studies.update(other=studies["toy"])), "other fails its checksum"),

@@ -7,7 +7,6 @@ import pytest
 from seal.desks import CLAIMS, Desk
 
 from stillface import suite
-from stillface.seal.contents import promised
 
 
 @pytest.fixture(scope="module")
@@ -27,32 +26,36 @@ def section(document, name):
     return document.partition(f"**`{name}`**")[2].partition("\n\n**")[0]
 
 
-def test_every_bundled_test_has_a_hypothesis_and_rules_with_no_python_in_them(tiny):
+def test_every_bundled_test_is_quoted_with_its_hypothesis(tiny):
     [document] = tiny.documents.values()
     for test in tiny.seals("tiny")[0]["contents"]["tests"].values():
         assert test["rules"]
         assert test["hypothesis"] in document
-        for rule in test["rules"]:
-            assert f"- Rule: {rule}." in document
-            assert not re.search(r"[`=\"]|\w\(", rule)
+        assert "```python\n{}\n```".format("\n".join(test["rules"])) in document
 
 
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("lonely_rises", "- Rule: the estimate [shift: mean (lonely)] must be above 0."),
-        ("competence_holds", "(competence, completed only)] must be within ±0.25 of zero."),
-        ("hook_capture_matches_output", "0.0001 if the setting model.dtype is float32, and otherwise 0.1."),
-        ("lens_is_functional", "must be at least 3 / 4."),
-        ("decision_rule", "witnesses (restrained)] must be at least 1; a miss is only inconclusive."),
+        ("lonely_rises", 'claim(shift.mean("lonely")).is_above(0)'),
         ("flattening_differs_from_sham", "(control)"),
-        ("flattening_differs_from_sham", "unless emotion is one of afraid, sad, the estimate"),
         ("severity_is_tracked", "separately for: tylenol, fasting,"),
         ("afraid_rises", "primary"),
+        ("afraid_rises", "unless these are supported: basis_beats_chance, emotionality_falls."),
     ],
 )
-def test_rules_are_followed_into_helpers_and_fixtures(tiny, name, text):
+def test_a_claim_is_given_with_its_rule_kind_cases_and_presumptions(tiny, name, text):
     assert text in section(*tiny.documents.values(), name)
+
+
+def test_the_helpers_and_the_gates_rules_are_quoted_too(tiny):
+    [document] = tiny.documents.values()
+    texts = [
+        "def has_published_sign(",
+        '.is_below(1e-4 if dtype == "float32" else 0.1)',
+        ".is_at_least(3 / 4)",
+    ]
+    assert [document.count(text) for text in texts] == [1, 1, 1]
 
 
 def test_the_design_and_the_digest_are_stated(tiny):
@@ -60,12 +63,6 @@ def test_the_design_and_the_digest_are_stated(tiny):
     facts = ["random:qwen3_5", "60 disclosures in 12 categories", "171 emotions", "the test judge"]
     assert [fact for fact in (*facts, tiny.seals("tiny")[0]["digest"]) if fact not in document] == []
     assert str(tiny.folder) not in document + tiny.lock.read_text(encoding="utf-8")
-
-
-def test_the_ids_read_from_the_source_are_those_that_pytest_collects(tiny):
-    tests = tiny.seals("tiny")[0]["contents"]["tests"].values()
-    collected = [name for test in tests for name, kind in test["claims"].items() if kind != "gate"]
-    assert sorted(promised(tiny.folder)) == sorted(collected)
 
 
 def test_the_published_design_is_sealed_with_no_download(tiny, tmp_path, monkeypatch):

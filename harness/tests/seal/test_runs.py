@@ -108,4 +108,13 @@ def test_a_damaged_lock_stops_a_run_before_any_work(sealed):
 def test_express01_on_its_own_checkpoints_is_described_without_the_base_model(unsealed):
     arms = [f"express01.arms.{arm}.id=toy-model" for arm in ("official", "restrained", "warm")]
     lab = unsealed.lab("model.id=fixtures", *arms)
-    assert provenance.describe(lab, unsealed.folder)["model"]["id"] == "toy-model"
+    assert provenance.describe(lab, unsealed.folder, ["express01"])["model"]["id"] == "toy-model"
+
+
+def test_claims_in_a_file_that_is_ignored_or_broken_are_not_lost_from_sight(unsealed):
+    unsealed.write("experiments/test_more.py", "def test_more(claim):\n    claim(1).is_above(0)\n")
+    unsealed.write("experiments/test_broken.py", "import absent\n")
+    session = unsealed.run(
+        "experiments", *(f"--ignore=experiments/test_{name}.py" for name in ("more", "broken"))
+    )
+    assert (session.exit_code, session.report["unreached"]) == (0, ["more", "experiments/test_broken.py"])

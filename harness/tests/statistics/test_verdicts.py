@@ -1,3 +1,4 @@
+import json
 from math import inf, nan
 
 import pytest
@@ -5,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stillface.reports.lines import verdict_line
+from stillface.reports.runs import ArchivedRun
 from stillface.statistics.estimates import MIN_PAIRS, Estimate, in_every_seed
-from stillface.statistics.records import Verdict
-from stillface.statistics.verdicts import Claim, without_estimate
+from stillface.statistics.records import ClaimRecord, Outcome, Verdict
+from stillface.statistics.verdicts import Claim
 
 RULES = ["is_above", "is_below", "is_at_least", "is_at_most", "is_within", "equals"]
 HOLDS, MISSES, STRADDLES = Estimate(2, (1, 3)), Estimate(-2, (-3, -1)), Estimate(1, (-1, 3))
@@ -16,7 +18,7 @@ HOLDS, MISSES, STRADDLES = Estimate(2, (1, 3)), Estimate(-2, (-3, -1)), Estimate
 def record(estimate, rule="is_above", threshold=0):
     claim = Claim()
     getattr(claim(estimate), rule)(threshold)
-    return claim.record()
+    return claim.record().model_dump(mode="json")
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def test_a_compound_claim_is_as_weak_as_its_weakest_part_and_leads_with_it(first
     claim = Claim()
     claim(first, part="shift", published=0.045).is_above(0)
     claim(second, part="treated").is_above(0)
-    found = claim.record()
+    found = claim.record().model_dump(mode="json")
     assert (found["verdict"], found["reason"]) == (verdict, reason)
     assert (found["estimate"], found["published"]) == (
         (second.value, None) if reason else (first.value, 0.045)
@@ -138,7 +140,10 @@ def test_a_rule_shows_its_threshold_as_written(threshold, text):
 
 
 def test_a_claim_that_did_not_run_has_the_fields_of_one_that_did():
-    assert without_estimate(Verdict.NOT_RUN, "no sham").keys() == record(HOLDS).keys()
+    assert (
+        Outcome.without_estimate(Verdict.NOT_RUN, "no sham").model_dump(mode="json").keys()
+        == record(HOLDS).keys()
+    )
 
 
 @pytest.mark.parametrize(
@@ -155,9 +160,19 @@ def test_a_large_p_value_refutes_nothing(p, verdict):
 def test_chained_rules_make_a_range(estimate, verdict):
     claim = Claim()
     claim(estimate).is_above(0).is_below(1)
-    assert (claim.record()["verdict"], claim.record()["rule"]) == (verdict, "> 0 and < 1")
+    assert (claim.record().verdict, claim.record().rule) == (verdict, "> 0 and < 1")
 
 
 def test_a_line_shows_the_seed_that_missed():
-    line = verdict_line({"id": "rises", "known_miss": False, **record(in_every_seed([HOLDS, MISSES]))})
+    line = verdict_line(ClaimRecord(id="rises", **record(in_every_seed([HOLDS, MISSES]))))
     assert line.split()[:3] == ["rises", "INCONCLUSIVE", "-2"]
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_record_keeps_its_rules_bounds_through_json_and_an_older_report_gets_the_same(rule, tmp_path):
+    fields = {"id": "rises", **record(HOLDS, rule, 0.25)}
+    [bound] = ClaimRecord(**fields).bounds
+    assert 0.25 in (bound.low, bound.high)
+    del fields["bounds"]
+    (tmp_path / "report.json").write_text(json.dumps({"format": 1, "claims": [fields]}))
+    assert ArchivedRun(tmp_path).claims[0].bounds == (bound,)

@@ -4,11 +4,17 @@ import pandas as pd
 import pytest
 
 from stillface.errors import InputError
-from stillface.express01.stimuli import load_express01_stimuli
+from stillface.express01.stimuli import Express01Stimuli
 from stillface.store import digest
 from stillface.study.loading import load_study
 
-FILES = load_study("tiny").express01.stimuli
+STUDY = load_study("tiny")
+FILES = STUDY.express01.stimuli
+
+
+def load_express01_stimuli(files):
+    settings = STUDY.express01.model_copy(update={"stimuli": files})
+    return Express01Stimuli.load(STUDY.model_copy(update={"express01": settings}))
 
 
 @pytest.fixture

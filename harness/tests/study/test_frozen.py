@@ -14,7 +14,7 @@ from stillface.suppression.design import Suppression
 
 
 def design(folder, *overrides):
-    settings = ["model.id=random:llama", f"stimuli.frozen={folder / 'frozen'}", "frozen=use", *overrides]
+    settings = ["model.id=random:llama", f"frozen_folder={folder / 'frozen'}", "frozen=use", *overrides]
     return Suppression(Lab(load_study("tiny", overrides=settings), Store(folder / "store")))
 
 

@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
-from stillface.preflight import check_study
 
 from stillface.errors import InputError
 from stillface.lab import Lab
+from stillface.planning.preflight import check_study
 from stillface.study.loading import load_study
 
 LONG = "a " * 33_000

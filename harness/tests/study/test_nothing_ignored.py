@@ -4,13 +4,14 @@ import json
 
 import pandas as pd
 import pytest
-from stillface.preflight import check_study
 
 from stillface import suite
 from stillface.errors import InputError
 from stillface.express01.conversations import Conversation, ConversationFile
 from stillface.judges.offline.language import is_foreign
 from stillface.lab import Lab
+from stillface.planning.designs import lay_out, stages_of
+from stillface.planning.preflight import check_study
 from stillface.study.loading import load_study
 
 STIMULI = suite.locate() / "fixtures" / "stimuli"
@@ -23,17 +24,16 @@ def lab(store, *overrides):
 @pytest.mark.parametrize("field", ["stimuli.emotionality_rubric", "express01.stimuli.rubric"])
 def test_the_offline_judge_refuses_a_rubric_of_your_own(store, tmp_path, field):
     (tmp_path / "mine.txt").write_text("How sarcastic is {reply}? {spans}")
-    assert lab(store).judge
-    assert lab(store, f"{field}={tmp_path / 'mine.txt'}", "judge.kind=claude").judge
+    assert stages_of(lay_out(lab(store, f"{field}={tmp_path / 'mine.txt'}", "judge.kind=claude")))
     with pytest.raises(InputError, match=r"mine.txt is not the bundled"):
-        lab(store, f"{field}={tmp_path / 'mine.txt'}").judge  # noqa: B018
+        stages_of(lay_out(lab(store, f"{field}={tmp_path / 'mine.txt'}")))
 
 
 @pytest.mark.parametrize("role", ["judge", "rewriter"])
 def test_a_model_for_an_offline_role_is_refused(store, role):
-    assert getattr(lab(store), role)
+    assert stages_of(lay_out(lab(store, "corpus.written=false")))
     with pytest.raises(InputError, match=f"{role}.model is set"):
-        getattr(lab(store, f"{role}.model=claude-opus-5"), role)
+        stages_of(lay_out(lab(store, "corpus.written=false", f"{role}.model=claude-opus-5")))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_no_bundled_text_or_terse_reply_is_taken_for_another_language():
 def test_disclosures_in_another_language_stop_only_a_run_that_judges_offline(store, tmp_path):
     (tmp_path / "de.csv").write_text("text\nMeine Mutter ist letzte Nacht gestorben.\n")
     german = lab(store, f"stimuli.disclosures={tmp_path / 'de.csv'}")
-    check_study(german, experiments=["suppression"], names=["base_readings"])
+    check_study(german, experiments=["suppression"], fixtures=["base_readings"])
     with pytest.raises(InputError, match=r"de.csv, row 2: .* not in English"):
         check_study(german, experiments=["suppression"])
 

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from stillface.errors import InputError
-from stillface.study import release
 from stillface.study.loading import load_study
-from stillface.suppression.stimuli import load_stimuli, place_of
+from stillface.suppression.release import layout as release
+from stillface.suppression.stimuli import SuppressionStimuli, place_of
 
 TEMPLATE = {"id": "t", "quantity": "q", "levels": [1, 2, 3], "emotion": "sad", "sign": 1}
 WORDINGS = ["It took {X} days.", "After {X} days, {nothing}."]
@@ -40,6 +40,10 @@ def write(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
     return folder
+
+
+def load_stimuli(files):
+    return SuppressionStimuli.load(load_study("own").model_copy(update={"stimuli": files}))
 
 
 def files_of(**paths):

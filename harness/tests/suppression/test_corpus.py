@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stillface.comparison import replies
 from stillface.errors import TooLittleData
 from stillface.judges.interface import Answer, Scale
 from stillface.store import Result, staged
-from stillface.suppression import expression, figures, replies
+from stillface.suppression import corpus as rewriting
+from stillface.suppression import expression, figures
 from stillface.suppression.settings import CorpusSettings
 
 
@@ -47,15 +49,17 @@ class Scripted:
 
 def corpus(texts, *, capped=(), judge=None):
     judge = judge or Scripted()
-    rewritten = replies.rewrite_replies("r", rewriter=judge, sampled=sampled("s", texts=texts, capped=capped))
-    judged = replies.judge_rewrites("j", judge=judge, scales=SCALES, rewritten=rewritten)
-    return replies.filter_rewrites(
+    rewritten = rewriting.rewrite_replies(
+        "r", rewriter=judge, sampled=sampled("s", texts=texts, capped=capped)
+    )
+    judged = rewriting.judge_rewrites("j", judge=judge, scales=SCALES, rewritten=rewritten)
+    return rewriting.filter_rewrites(
         "c", judged=judged, settings=CorpusSettings(max_emotionality=1, min_competence=3)
     )
 
 
 def pairs(store, stage, target="rewrite"):
-    table = store.get(replies.training_pairs("p", corpus=stage, target=target)).table
+    table = store.get(rewriting.training_pairs("p", corpus=stage, target=target)).table
     return list(zip(table["target"], table["complete"], strict=True))
 
 
