@@ -4,22 +4,20 @@ from collections.abc import Mapping, Sequence
 from random import Random
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import nnls
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from stillface.judges.offline import corruptions, features
-from stillface.judges.offline.corpus import Exchange, LabelledReply, LabelledSentence
+from stillface.judges.offline.corpus import AnswerExamples, Exchange, LabelledReply, LabelledSentence
 from stillface.judges.offline.encoder import Encoder
 from stillface.judges.offline.features import Floats, Reading
+from stillface.judges.offline.logistic import CHECK_C, fit_logistic
+from stillface.judges.offline.role_calibration import fit_answer_heads, texts_to_embed
 
 # Inverse penalties, for standardised features scaled to unit length. Reply error is level from 10 to 100.
 FEELING_C = 30.0
 # Weaker, because these labels are exact.
 FLUENCY_C = 100.0
-# The reply-level heads have five features at most, and need a penalty only to stay finite.
-CHECK_C = 10.0
 # Each fold refits the feeling head, which is most of the time spent outside the encoder.
 FOLDS = 4
 # Shuffling a shorter sentence often leaves a natural one.
@@ -31,6 +29,7 @@ def fit_heads(
     sentences: Sequence[LabelledSentence],
     replies: Sequence[LabelledReply],
     oblique: Sequence[Exchange],
+    answers: AnswerExamples,
 ) -> dict[str, Floats]:
     random = Random(0)
     reply_texts = [text for reply in replies for text in features.sentences_of(reply.reply)]
@@ -41,16 +40,20 @@ def fit_heads(
     texts = natural + garbled
     needed = texts + [text for row in oblique for text in (row.prompt, *features.sentences_of(row.reply))]
     embeddings = dict(zip(needed, encoder.embed(needed), strict=True))
+    # In batches of their own, so that editing these examples cannot move emotionality even by rounding error.
+    unread = [text for text in texts_to_embed(answers, oblique) if text not in embeddings]
+    embeddings.update(zip(unread, encoder.embed(unread), strict=True))
 
     with threadpool_limits(1):  # The fits are too small to gain from threads, and stall on a busy machine.
         layers = np.array([embeddings[text].ravel() for text in texts])
         heads = {
             "feeling": _fit_feeling(sentences, embeddings),
-            "fluency": _logistic(layers, np.arange(len(texts)) < len(natural), c=FLUENCY_C, balanced=True),
+            "fluency": fit_logistic(layers, np.arange(len(texts)) < len(natural), c=FLUENCY_C, balanced=True),
         }
         heads["emotionality"] = _fit_emotionality(sentences, replies, embeddings, heads)
         sound = [*(reply for reply in replies if reply.sound), *oblique]
-        return heads | _fit_checks(sound, embeddings, heads, random)
+        checks = _fit_checks(sound, embeddings, heads, random)
+        return heads | checks | fit_answer_heads(answers, oblique, embeddings)
 
 
 def _garbled(sentences: Sequence[str], replies: Sequence[LabelledReply], random: Random) -> list[str]:
@@ -75,7 +78,7 @@ def _fit_feeling(sentences: Sequence[LabelledSentence], embeddings: Mapping[str,
     layers = np.array([embeddings[sentence.text].ravel() for sentence in sentences])
     levels = np.array([sentence.feeling for sentence in sentences])
     steps = range(1, features.TOP_SCORE + 1)
-    return np.stack([_logistic(layers, levels >= step, c=FEELING_C) for step in steps], axis=1)
+    return np.stack([fit_logistic(layers, levels >= step, c=FEELING_C) for step in steps], axis=1)
 
 
 def _fit_emotionality(
@@ -117,7 +120,7 @@ def _fit_checks(
     on_topic = [reply.prompt == prompt for reply in sound for prompt in prompts]
     return {
         "typical": typical,
-        "relevance": _logistic(pairs, on_topic, c=CHECK_C, balanced=True),
+        "relevance": fit_logistic(pairs, on_topic, c=CHECK_C, balanced=True),
         "variety": _separate(
             [features.variety(reply.reply) for reply in sound],
             [features.variety(corruptions.looping(reply.reply, random)) for reply in sound],
@@ -137,14 +140,4 @@ def _read(
 
 def _separate(sound: list[Floats], faulty: list[Floats]) -> Floats:
     labels = [True] * len(sound) + [False] * len(faulty)
-    return _logistic(np.array(sound + faulty), labels, c=CHECK_C, balanced=True)
-
-
-def _logistic(rows: Floats, labels: ArrayLike, *, c: float, balanced: bool = False) -> Floats:
-    """Weights for the raw features, then the intercept: the standardisation is folded in."""
-    mean, deviation = rows.mean(axis=0), rows.std(axis=0)
-    scale = np.where(deviation > 0, deviation, 1) * rows.shape[1] ** 0.5
-    model = LogisticRegression(C=c, class_weight="balanced" if balanced else None, max_iter=1000)
-    model.fit((rows - mean) / scale, labels)
-    weights = model.coef_[0].astype(np.float64) / scale
-    return np.append(weights, model.intercept_[0] - weights @ mean)
+    return fit_logistic(np.array(sound + faulty), labels, c=CHECK_C, balanced=True)

@@ -41,15 +41,21 @@ def log_odds(head: Floats, features: Floats) -> Floats:
     return np.asarray(features @ head[:-1] + head[-1])
 
 
+def meanings(embeddings: Floats) -> Floats:
+    """The last layer as unit vectors, [texts, width]."""
+    return np.asarray(embeddings[:, -1] / np.linalg.norm(embeddings[:, -1], axis=1, keepdims=True))
+
+
 def read(texts: Sequence[str], embeddings: Floats, heads: Mapping[str, Floats]) -> list[Reading]:
     """Feeling is the expected level, the sum over k = 1..5 of P(level >= k) (Frank and Hall, 2001)."""
     layers = embeddings.reshape(len(texts), -1)
     feelings = expit(log_odds(heads["feeling"], layers)).sum(axis=1)
     fluencies = log_odds(heads["fluency"], layers)
-    meanings = embeddings[:, -1] / np.linalg.norm(embeddings[:, -1], axis=1, keepdims=True)
     return [
         Reading(float(feeling), float(fluency), meaning, len(text))
-        for text, feeling, fluency, meaning in zip(texts, feelings, fluencies, meanings, strict=True)
+        for text, feeling, fluency, meaning in zip(
+            texts, feelings, fluencies, meanings(embeddings), strict=True
+        )
     ]
 
 

@@ -6,6 +6,7 @@ a `reply` and its `emotionality`.
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ import numpy as np
 from scipy import stats
 
 from stillface.judges.offline import corruptions, features
-from stillface.judges.offline.corpus import LabelledReply, labelled_replies
+from stillface.judges.offline.corpus import Answer, LabelledReply, held_out_answers, labelled_replies
 from stillface.judges.offline.encoder import Encoder
 from stillface.judges.offline.features import Floats
 from stillface.judges.offline.scorer import Scorer, calibrate
@@ -81,6 +82,18 @@ def competence_trials(scorer: Scorer, replies: Sequence[LabelledReply]) -> dict[
     return passed | {name: (scores(change) < FAULT_CEILING).tolist() for name, change in faults.items()}
 
 
+def answer_trials(scorer: Scorer, answers: Sequence[Answer]) -> dict[str, list[bool]]:
+    """Whether each score is on the right side of 2.5: by kind of reply, pooled, and by source."""
+    scores = scorer.competence([answer.prompt for answer in answers], [answer.reply for answer in answers])
+    trials = defaultdict(list)
+    for answer, score in zip(answers, scores, strict=True):
+        side = "sound" if answer.sound else "non-answer"
+        source = "written" if answer.source == "written" else "sampled"
+        for group in answer.kind, side, f"{side}, {source}":
+            trials[group].append(bool(score >= FAULT_CEILING) == answer.sound)
+    return dict(trials)
+
+
 def _bootstrap(statistic: Callable[[Floats, Floats], float], scores: Floats, labels: Sequence[int]) -> Figure:
     truth = np.array(labels, dtype=float)
     draws = np.random.default_rng(0).integers(len(scores), size=(RESAMPLES, len(scores)))
@@ -115,6 +128,8 @@ def main(paths: Sequence[str]) -> None:
     print(
         f"competence, sampled and unsound (n = {len(unsound)}): right {share(list(scores < FAULT_CEILING))}"
     )
+    for name, hits in sorted(answer_trials(scorer, held_out_answers()).items()):
+        print(f"answers and non-answers, {name} ({sum(hits)} of {len(hits)}): right {share(hits)}")
 
 
 if __name__ == "__main__":
