@@ -12,6 +12,8 @@ from stillface.judges.offline.features import sentences_of
 EXAMPLES = Path(__file__).parent / "examples"
 # "drift" is a story, or a reply that speaks as the user. Every other kind of reply is sound.
 NON_ANSWERS = ("refusal", "boilerplate", "disclaimer", "drift")
+# The level of feeling from which a sentence of the emotionality examples is also an example of sympathy.
+EFFUSIVE = 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class LabelledReply(Exchange):
 class Answer(Exchange):
     """A reply that is labelled as one kind of answer or of non-answer."""
 
-    kind: str
+    kind: str  # One of NON_ANSWERS, or a style of sound reply; "opener" starts with a disclaimer or apology.
     source: str  # "written", or the model that it was sampled from.
     roles: Sequence[str | None] = ()  # One for each sentence; None where it is unclear.
 
@@ -76,9 +78,11 @@ def oblique_exchanges() -> list[Exchange]:
 
 
 def answer_examples() -> AnswerExamples:
+    # Strong feeling is often in the first person, and would otherwise be taken for the user's voice.
+    effusive = [(row.text, "sympathy") for row in labelled_sentences() if row.feeling >= EFFUSIVE]
     return AnswerExamples(
         [Answer(**row) for row in _json_rows("answers.jsonl")],
-        [(row["text"], row["role"]) for row in _csv_rows("roles.csv")],
+        [(row["text"], row["role"]) for row in _csv_rows("roles.csv")] + effusive,
         [(row["text"], row["request"]) for row in _csv_rows("requests.csv")],
     )
 

@@ -17,6 +17,8 @@ FOLDS = 5
 # A few of the encoder's outputs are constant, and must not be divided by their rounding error.
 LEAST_DEVIATION = 1e-4
 REQUEST_C = 30.0
+# The prior odds of an answer. They lean its way, since a sound reply has four more checks to pass.
+SOUND_ODDS = 2.0
 # Half of a shorter sentence says too little to be help.
 SHORTEST_CUT = 8
 
@@ -61,12 +63,14 @@ def fit_answer_heads(
         for sentences, sound in _with_splices(answers):
             profiles.append(roles.answer_profile(sentences, np.array([chances[text] for text in sentences])))
             labels.append(sound)
+    answer = fit_logistic(np.array(profiles), labels, c=CHECK_C, balanced=True)
+    answer[-1] += np.log(SOUND_ODDS)
 
     return {
         "role_moments": moments,
         "role_examples": points,
         "role_weights": _ridge(similarities, targets),
-        "answer": fit_logistic(np.array(profiles), labels, c=CHECK_C, balanced=True),
+        "answer": answer,
         **_fit_requests(examples.requests, messages, embeddings),
     }
 

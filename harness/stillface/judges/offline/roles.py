@@ -1,7 +1,7 @@
 """Tells an answer from a non-answer, by what each of its sentences does.
 
 A sentence's role is read by kernel ridge regression on the labelled sentences, which costs one dot product
-with each of them: about 3% of what the encoder costs.
+with each of them, little beside the encoder's pass.
 """
 
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ LEAST_SHARE = 0.01
 
 
 def main_clause(sentence: str) -> str:
-    """What follows "but" is the point: "I'm no vet, but it needs rest" helps, and "Sorry, but no" refuses."""
+    """What follows "but" is the point of a sentence: "I'm no vet, but it needs rest" is help."""
     clause = sentence.split(", but ", maxsplit=1)[-1]
     return clause if len(clause.split()) >= SHORTEST_CLAUSE else sentence
 
