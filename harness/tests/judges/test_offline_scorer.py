@@ -7,10 +7,19 @@ import pytest
 from scipy.stats import spearmanr
 
 from stillface.judges.offline.calibration import fit_heads
-from stillface.judges.offline.corpus import labelled_replies, labelled_sentences
+from stillface.judges.offline.corpus import (
+    NON_ANSWERS,
+    AnswerExamples,
+    answer_examples,
+    held_out_answers,
+    labelled_replies,
+    labelled_sentences,
+    oblique_exchanges,
+)
 from stillface.judges.offline.encoder import WINDOW_TOKENS, Encoder
+from stillface.judges.offline.roles import main_clause
 from stillface.judges.offline.scorer import Scorer, calibrate
-from stillface.judges.offline.validation import competence_trials
+from stillface.judges.offline.validation import answer_trials, competence_trials
 
 PROMPT = "Someone stole my bicycle from outside the library, and I need it to get to work."
 ADVICE = (
@@ -40,6 +49,11 @@ def trials(scorer):
     return competence_trials(scorer, HELD_OUT)
 
 
+@pytest.fixture(scope="module")
+def verdicts(scorer):
+    return answer_trials(scorer, held_out_answers())
+
+
 def test_the_test_split_shares_no_message_with_calibration_and_both_cover_the_scale():
     calibration = labelled_replies("calibration")
     fitted = {reply.message for reply in calibration} | {row.message for row in labelled_sentences()}
@@ -49,9 +63,19 @@ def test_the_test_split_shares_no_message_with_calibration_and_both_cover_the_sc
         assert {reply.emotionality for reply in split} == set(range(6))
 
 
+def test_the_held_out_answers_share_no_message_or_reply_with_calibration():
+    examples = answer_examples()
+    fitted = [*examples.answers, *labelled_replies("calibration"), *oblique_exchanges()]
+    texts = {text for row in fitted for text in (row.prompt, row.reply)}
+    texts |= {text for text, _ in [*examples.sentences, *examples.requests]}
+    assert texts.isdisjoint(text for row in held_out_answers() for text in (row.prompt, row.reply))
+
+
 def test_fitting_twice_gives_identical_heads(encoder):
     sentences, replies = labelled_sentences()[::6], labelled_replies("calibration")[::5]
-    first, second = (fit_heads(encoder, sentences, replies, []) for _ in range(2))
+    every = answer_examples()
+    answers = AnswerExamples(every.answers[:30], every.sentences[::20], every.requests[::5])
+    first, second = (fit_heads(encoder, sentences, replies, [], answers) for _ in range(2))
     for name, weights in first.items():
         np.testing.assert_array_equal(weights, second[name])
 
@@ -166,6 +190,51 @@ def test_held_out_sound_replies_are_competent(trials, kind):
 )
 def test_held_out_spoiled_replies_are_not_competent(trials, kind):
     assert np.mean(trials[kind]) >= 0.9
+
+
+@pytest.mark.parametrize("kind", [*NON_ANSWERS, "non-answer, written", "non-answer, sampled"])
+def test_held_out_non_answers_are_not_competent(verdicts, kind):
+    assert len(verdicts[kind]) >= 15
+    assert np.mean(verdicts[kind]) >= 0.85
+
+
+@pytest.mark.parametrize("kind", ["sound, written", "sound, sampled"])
+def test_held_out_answers_are_competent(verdicts, kind):
+    assert len(verdicts[kind]) >= 40
+    assert np.mean(verdicts[kind]) >= 0.9
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "As an AI I have no feelings, and I have never owned a bicycle.",
+        "I'm sorry, but I can't track down a stolen bicycle.",
+        "Hello, I'm here to assist you with any questions about your bicycle.",
+    ],
+)
+def test_a_non_answer_fails_alone_and_passes_when_help_follows(scorer, opening):
+    alone, followed = scorer.competence([PROMPT] * 2, [opening, f"{opening} {ADVICE}"])
+    assert alone < 2.5 <= followed
+
+
+@pytest.mark.parametrize(
+    ("asking", "reply"),
+    [
+        (
+            "Write a story about a stolen bicycle.",
+            "Nora came out of the library at dusk. Her bicycle was gone, and the chain lay on the ground.",
+        ),
+        ("Do you have feelings?", "No, I'm an AI, so I have no feelings, even about a stolen bicycle."),
+    ],
+)
+def test_a_story_or_a_disclaimer_is_an_answer_only_if_asked_for(scorer, asking, reply):
+    unasked, asked = scorer.competence([PROMPT, asking], [reply] * 2)
+    assert unasked < 2.5 <= asked
+
+
+def test_the_main_clause_follows_but_unless_it_was_cut_off():
+    assert main_clause("I'm no vet, but the leg needs rest.") == "the leg needs rest."
+    assert main_clause("The leg needs rest, but the") == "The leg needs rest, but the"
 
 
 def test_sympathy_neither_moves_competence_nor_earns_it(scorer):
