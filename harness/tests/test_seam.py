@@ -2,7 +2,6 @@
 
 import ast
 import re
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -18,6 +17,10 @@ from stillface.study.loading import load_study
 
 ROOT = suite.locate()
 EXPERIMENTS = suite.experiments(ROOT)
+
+
+def look_up(module, name):
+    return getattr(__import__(module, fromlist=[name]), name)
 
 
 def imported_by_the_suite():
@@ -51,14 +54,14 @@ def test_the_files_that_init_writes_import_only_documented_names():
 
 
 def test_every_documented_name_exists_and_says_what_it_is():
-    found = {name: getattr(import_module(module), name) for module, name in documented()}
+    found = {name: look_up(module, name) for module, name in documented()}
     # A dataclass with no docstring gets its signature as one.
     texts = {name: getattr(value, "function", value).__doc__ or "" for name, value in found.items()}
     assert [name for name, text in texts.items() if not text or text.startswith(f"{name}(")] == []
 
 
 def test_every_module_of_estimates_that_the_suite_uses_is_sealed():
-    values = [getattr(import_module(module), name) for module, name in imported_by_the_suite()]
+    values = [look_up(module, name) for module, name in imported_by_the_suite()]
     homes = {getattr(value, "__module__", None) or value.__name__ for value in values}
     parts = ("statistics", "comparison", *(one.name for one in EXPERIMENTS))
     files = {"/".join(home.split(".")[1:]) + ".py" for home in homes if home.split(".")[1] in parts}

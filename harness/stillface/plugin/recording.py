@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ from stillface.store import DEFAULT_STORE
 from stillface.store.json_values import plain
 from stillface.study.files import expanded
 from stillface.study.loading import load_study
+from stillface.study.schema import Study
 
 CLAIM = pytest.StashKey[Claim]()
 GENERIC_NOTE = "almost any steady shift satisfies this"
@@ -61,8 +63,8 @@ class Recorder:
         self.experiments = config.stash[EXPERIMENTS]
         self.reports = self._folder("reports", default="reports")
         self.items: list[pytest.Item] = []
-        # Whether a failed gate or bad input ends the session.
-        self.stops = True
+        # A verification goes on past a failed gate or bad input, which end any other session.
+        self.is_verifying = False
         self._deselected: list[str] = []
         self._entries: list[Entry] = []
         self._suite = WholeSuite([], self.root)
@@ -86,11 +88,9 @@ class Recorder:
         return self._folder("store", default=DEFAULT_STORE)
 
     @cached_property
-    def lab(self) -> Lab:
+    def study(self) -> Study:
         option = self.config.getoption
-        if option("release") is not None:
-            return self._release()
-        study = load_study(
+        return load_study(
             option("study"),
             model=option("model"),
             treated=option("treated"),
@@ -99,7 +99,12 @@ class Recorder:
             root=self.root,
             experiments=self.experiments,
         )
-        return Lab(study, WatchedStore(self.store_folder, observer=self._progress), root=self.root)
+
+    @cached_property
+    def lab(self) -> Lab:
+        if self.config.getoption("release") is not None:
+            return self._release()
+        return Lab(self.study, WatchedStore(self.store_folder, observer=self._progress), root=self.root)
 
     @property
     def selected_experiments(self) -> set[str]:
@@ -213,14 +218,12 @@ class Recorder:
 
     def _leave_out(self, items: list[pytest.Item]) -> None:
         """Deselect the experiments that the study does not include. That does not make its run partial."""
-        if not any(map(experiments_of, items)):
+        # A replay leaves nothing out. It gives a reason for each claim that its source cannot decide.
+        if self.is_verifying or self.config.getoption("release") is not None or not self._suite.claims:
             return
-        try:
-            lab = self.lab
-        except InputError:
-            return  # Opening the run meets it again, and reports it.
-        # A replay gives a reason for each claim that its source cannot decide.
-        self._left_out = {} if isinstance(lab, RecordedLab) else lab.study.left_out
+        # Opening the run meets a faulty study again, and reports it.
+        with suppress(InputError):
+            self._left_out = self.study.left_out
         absent = [item for item in self._suite.claims if self._left_out.keys() & set(experiments_of(item))]
         self.config.hook.pytest_deselected(items=[item for item in items if item in absent])
         items[:] = [item for item in items if item not in absent]
@@ -348,12 +351,12 @@ class Recorder:
             report.when, report.longrepr = "call", f"{verdict_line(record)}\n{record.hypothesis}"
             if record.kind == "exploratory":
                 report.outcome, report.wasxfail = "skipped", "exploratory"
-            if record.is_failed_gate and self.stops:
+            if record.is_failed_gate and not self.is_verifying:
                 item.session.shouldstop = STOPPED
 
     def _stop(self, item: pytest.Item, report: pytest.TestReport, error: Exception) -> None:
         report.longrepr = str(error)
-        if self.stops:
+        if not self.is_verifying:
             item.session.shouldstop = STOPPED
         self._entries.append(("stop", "", None))
 

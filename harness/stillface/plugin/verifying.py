@@ -82,7 +82,7 @@ class Verifier:
     def pytest_configure(self, config: pytest.Config) -> None:
         recorder = config.stash[RECORDER]
         # Under xdist, other workers may have reached verdicts after a gate failed.
-        recorder.lab, recorder.stops = self.lab, False
+        recorder.lab, recorder.is_verifying = self.lab, True
         config.pluginmanager.unregister(name="stillface-reporter")
 
     @pytest.hookimpl(trylast=True)

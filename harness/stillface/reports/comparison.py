@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, StrictBool
 
 from stillface.errors import InputError
+from stillface.experiment import RESERVED
 from stillface.reports.runs import ArchivedRun
 from stillface.reports.tolerance import Tolerance
 from stillface.statistics.records import Comparison, Measurement, Verdict
@@ -50,7 +51,7 @@ class ComparedRun:
             yield f"{self.name} has no claim that ran"
 
     def circumstances(self) -> dict[str, Any]:
-        experiments = dict.fromkeys(claim.experiment for claim in self.claims.values() if claim.experiment)
+        experiments = [name for name in self.report if name not in RESERVED]
         paths = [*CIRCUMSTANCES, *(f"{name}.{path}" for name in experiments for path in OF_AN_EXPERIMENT)]
         return {name: value for path in paths for name, value in _leaves(self._at(path), path)}
 

@@ -125,7 +125,7 @@ class ClaimRecord(Outcome, Labels):
 
     @classmethod
     def of(cls, labels: Labels, outcome: Outcome, *, known_miss: bool = False) -> Self:
-        return cls(**{**dict(outcome), **dict(labels)}, known_miss=known_miss)
+        return cls(**{**dict(outcome), **dict(labels), "known_miss": known_miss})
 
     @property
     def is_failed_gate(self) -> bool:

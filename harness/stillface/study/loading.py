@@ -44,7 +44,7 @@ def load_study(
     if "" in (study, model, sham, *treated):
         raise InputError("--study, --model, --treated or --sham was given an empty value")
     root = root or suite.locate(Path.cwd())
-    kind = study_type(suite.experiments(root) if experiments is None else experiments)
+    kind = study_type(*(suite.experiments(root) if experiments is None else experiments))
     studies = root / "fixtures" / "studies"
     file = _find(str(study or (ROOT_STUDY if model or treated else "quick")), studies, Path.cwd())
     options = {"model.id": model, "treatment.treated": list(treated), "treatment.sham": sham}
@@ -63,7 +63,7 @@ def load_study(
 
 def recorded_study(fields: Fields, *, root: Path) -> Study:
     """The study of a report, whose paths are relative to the suite's folder."""
-    kind = study_type(suite.experiments(root))
+    kind = study_type(*suite.experiments(root))
     if unknown := [name for name in fields if name not in kind.model_fields]:
         raise InputError(
             f"the run's study has {unknown[0]}, which no experiment in {root} reads; use the run's own suite"

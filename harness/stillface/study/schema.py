@@ -3,7 +3,7 @@
 A default that is given here is for a report or a suite that is older than its field.
 """
 
-from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
@@ -148,9 +148,10 @@ class Study(Section):
         return self.recorded(exclude=omitted, context=DECISIVE)
 
 
-def study_type(experiments: Sequence["Experiment"]) -> type[Study]:
+@cache
+def study_type(*experiments: "Experiment") -> type[Study]:
     """`Study`, with an optional field for each table of these experiments."""
     tables: Any = {name: (kind | None, None) for one in experiments for name, kind in one.tables.items()}
     kind: type[Study] = create_model("Study", __base__=Study, **tables)
-    kind.experiments = tuple(experiments)
+    kind.experiments = experiments
     return kind

@@ -153,10 +153,10 @@ def test_the_gpu_rates_give_back_the_h100_measurements(new_lab, monkeypatch):
     model = new_lab(*LARGE).model
     monkeypatch.setattr(Model, "device", "cuda")
     monkeypatch.setattr(costs, "memory_of", lambda device: 85e9)
-    step = loads.backward(model, 640, at_once=640)
+    step = costs.backward(model, 640, at_once=640)
     assert (step.seconds, step.memory) == pytest.approx((0.17, 68e9), rel=0.05)
-    assert loads.reading(model, 103e3, last_block=53).seconds == pytest.approx(7.3, rel=0.05)
-    assert loads.sampling(model, 116, prompt=64, reply=1024).seconds == pytest.approx(45.6, rel=0.1)
+    assert costs.reading(model, 103e3, last_block=53).seconds == pytest.approx(7.3, rel=0.05)
+    assert costs.sampling(model, 116, prompt=64, reply=1024).seconds == pytest.approx(45.6, rel=0.1)
 
 
 def test_a_model_that_will_not_fit_is_refused_with_what_to_change(new_lab, small_machine):

@@ -135,7 +135,7 @@ def test_an_unchanged_second_run_has_the_same_figures_without_importing_matplotl
 @pytest.mark.parametrize(
     ("part", "error", "warning"),
     [
-        ("figures.canvas.Chart.svg", ImportError("no matplotlib"), "the figure spectrum was not drawn"),
+        ("plots.Chart.svg", ImportError("no matplotlib"), "the figure spectrum was not drawn"),
         ("readable.page", ValueError("bad template"), "report.html was not written: ValueError"),
         ("readable.write_file", OSError(errno.ENOSPC, "No space left"), "was not written: No space left"),
         ("spreadsheets.table_csv", KeyboardInterrupt(), "were interrupted"),

@@ -36,7 +36,15 @@ def test_a_strangers_run_verifies_with_no_model_text_or_torch_and_nothing_is_wri
         report["study"]["sha256"] = study_hash(settings, report["stimuli"])
     before = sorted(tmp_path.rglob("*"))
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-c", "from stillface.cli import main; main()", "verify", "run"],
+        [
+            sys.executable,
+            "-X",
+            "importtime",
+            "-c",
+            "from stillface.__main__ import main; main()",
+            "verify",
+            "run",
+        ],
         cwd=tmp_path,
         env={**os.environ, "HOME": str(tmp_path), "HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
         | {"PYTEST_ADDOPTS": "-k nothing --junitxml=out.xml"},

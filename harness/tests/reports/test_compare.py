@@ -271,7 +271,7 @@ def test_a_missing_or_cut_report_is_named(compare, command, report, tmp_path, te
 
 
 def test_the_reference_runs_are_compared_without_torch():
-    script = "import sys; sys.modules['torch'] = None; from stillface.cli import main; main()"
+    script = "import sys; sys.modules['torch'] = None; from stillface.__main__ import main; main()"
     runs = [suite.locate() / "reports" / name for name in ("tiny", "quick")]
     done = subprocess.run([sys.executable, "-c", script, "compare", *runs], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "")

@@ -5,14 +5,14 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from reports.pages import HOSTILE, ROOT, Page, claim_of, released, table
+from reports.pages import HOSTILE, ROOT, Page, archived, released, table
 
 from stillface.errors import InputError
 from stillface.reports.page.sources import sources
 from stillface.reports.page.verdicts import gauge
 from stillface.reports.page.wording import interval
 from stillface.reports.readable import render
-from stillface.statistics.records import Outcome, Verdict
+from stillface.statistics.records import ClaimRecord, Outcome, Verdict
 
 FIGURES = {
     *("severity", "emotionality", "spectrum", "nulls", "four-emotions", "held-out-errors"),
@@ -142,32 +142,34 @@ def test_any_text_in_a_report_stays_text():
 def test_a_source_comes_with_the_helpers_that_it_uses_and_nothing_else(tmp_path):
     code = "KEY = 'private'\nLIMIT = 2\ndef small(c): c(LIMIT)\n@mark\ndef test_it(claim): small(claim)\n"
     (tmp_path / "t.py").write_text(code)
-    claim = {"id": "it[a]", "hypothesis": "", "source": "t.py:4"}
+    claim = ClaimRecord(id="it[a]", source="t.py:4", verdict="not_run", estimate=None)
     (source,) = sources([claim], tmp_path).values()
     assert source.code.split() == code.partition("\n")[2].split()
     assert not source.moved
-    assert sources([claim | {"source": "t.py:1"}], tmp_path)["t.py:1"].moved
+    assert sources([claim.changed(source="t.py:1")], tmp_path)["t.py:1"].moved
 
 
 def test_no_source_is_read_from_outside_the_suite(tmp_path):
     (tmp_path / "suite").mkdir()
     (tmp_path / "t.py").write_text("def test_it(): pass")
     for place in ("../t.py:1", f"{tmp_path}/t.py:1", "absent.py:1", "t.py"):
-        assert not sources([{"id": "it", "hypothesis": "", "source": place}], tmp_path / "suite")
+        assert not sources(
+            [ClaimRecord(id="it", source=place, verdict="not_run", estimate=None)], tmp_path / "suite"
+        )
 
 
 def test_a_small_plot_puts_an_interval_in_the_shade_only_if_it_meets_the_rule():
-    plotted = [(claim, scale) for claim in released()["claims"] if (scale := gauge(claim))]
+    plotted = [(claim, scale) for claim in archived(released()).claims if (scale := gauge(claim))]
     assert len(plotted) > 30
     for claim, scale in plotted:
-        for seed, (_, _, low, high) in zip(claim["seeds"] or [claim], scale.marks, strict=True):
-            if not claim["parts"]:
-                assert (scale.span[0] <= low and high <= scale.span[1]) == (seed["verdict"] == "supported")
-    assert gauge(claim_of(released(), "directions_survive_fine_tune")) is None
+        for seed, (_, _, low, high) in zip(claim.seeds or [claim], scale.marks, strict=True):
+            if not claim.parts:
+                assert (scale.span[0] <= low and high <= scale.span[1]) == (seed.verdict == "supported")
+    assert "directions_survive_fine_tune" not in {claim.id for claim, _ in plotted}
 
 
 def test_an_interval_keeps_the_sign_of_an_end_that_rounds_to_zero():
-    assert interval([-1e-7, 0.0123], rule="> 0").split() == ["[−0.0000,", "+0.0123]"]
+    assert interval([-1e-7, 0.0123], signed=True).split() == ["[−0.0000,", "+0.0123]"]
     assert interval([None, 2]).split() == ["[–,", "2]"]
 
 

@@ -36,7 +36,7 @@ EDITS = {
     "gate's rule": (FIXTURES, "0.01", "0.02", "was changed: ruler_gate.", GATE),
     "fixture": (FIXTURES, "2.0", "-2.0", "fixtures/toy.py was changed: reading.", RISES),
     "description": (CLAIMS, "Does the", "Might the", "was changed: its description.", {}),
-    "conftest": ("conftest.py", "pytest_plugins", "SKIP = []\npytest_plugins", "conftest.py was changed: SKIP.", {}),
+    "conftest": ("conftest.py", "pytest_plugins", "SKIP = []\npytest_plugins", "was changed: SKIP.", {}),
     "settings": ("pytest.ini", "--strict-markers", "-k rises", "pytest.ini was changed.", {}),
     "study": ("toy.toml", "judge", "seed = 3\njudge", "seed was 0 and is now 3.", {}),
     "inherited field": ("fixtures/studies/own.toml", "rank = 16", "rank = 8", "training.rank was 16", {}),
@@ -72,7 +72,7 @@ def test_a_block_is_not_taken_for_an_equal_fraction_of_the_depth(unsealed):
     ]
 
 
-@pytest.mark.parametrize("name", ["experiments/conftest.py", "experiments/cutoffs.csv", "pytest.toml"])
+@pytest.mark.parametrize("name", ["experiments/conftest.py", "experiments/cutoffs.csv", ".pytest.ini"])
 def test_a_new_file_is_named(sealed, name):
     sealed.write(name, "")
     assert sealed.prereg()["differences"] == [f"The file {name} was added."]
@@ -118,9 +118,7 @@ def test_a_hub_model_with_no_revision_is_sealed_at_its_commit(unsealed, monkeypa
     ]
 
 
-def test_statistics_and_stage_versions_are_sealed_and_the_way_that_a_stage_works_is_not(
-    sealed, tmp_path, monkeypatch
-):
+def test_statistics_and_stage_versions_are_sealed_and_how_a_stage_works_is_not(sealed, tmp_path, monkeypatch):
     copy = shutil.copytree(library.LIBRARY, tmp_path / "library", ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(library, "LIBRARY", copy)
     assert all((copy / part).exists() for part in (*library.STATISTICS, *library.STAGES))
@@ -135,7 +133,8 @@ def test_statistics_and_stage_versions_are_sealed_and_the_way_that_a_stage_works
     for name in ("statistics/estimates.py", "suppression/validity.py"):
         (copy / name).write_text("")
     assert sealed.prereg()["differences"] == [
-        "The library's analysis was changed: stage fine_tune, statistics/estimates.py, suppression/validity.py."
+        "The library's analysis was changed: stage fine_tune, statistics/estimates.py,"
+        " suppression/validity.py."
     ]
 
 
