@@ -8,9 +8,9 @@ import baselines
 import numpy as np
 import torch
 
+from stillface.models import memory
 from stillface.models.batches import free_on_gpu
 from stillface.models.caches import bytes_per_row
-from stillface.models.fast import memory
 from stillface.models.sampling import Request, Sampler
 from stillface.models.tuning import train_adapter
 

@@ -1,4 +1,4 @@
-"""Emotion directions by the recipe of ICMI-029, section 2.
+"""Emotion directions by the recipe in section 2 of the paper.
 
 direction = unit(mean of the emotion's narratives - mean of all, less the neutral texts' main components)
 reading   = cosine(state, direction), with nothing subtracted first

@@ -50,7 +50,7 @@ class PublishedLens:
     @classmethod
     def on_hub(cls, address: str) -> "PublishedLens":
         if address.count("/") < 2 or "@" not in address:
-            raise InputError(f"express01.lens.hub = {address!r} must be owner/repository/path@revision")
+            raise InputError(f"lens.hub = {address!r} must be owner/repository/path@revision")
         return cls(address)
 
     def fetch(self) -> Path:

@@ -20,7 +20,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from stillface.errors import InputError, first_line
-from stillface.models.fast import lora
+from stillface.models import fast_paths
 from stillface.models.network import Network
 from stillface.store import Result
 
@@ -58,9 +58,16 @@ def leaves_base_intact(config: PeftConfig, weights: Mapping[str, Tensor]) -> boo
 
 @contextmanager
 def attached(
-    network: Network, config: PeftConfig, weights: Mapping[str, Tensor] | None = None
+    network: Network,
+    config: PeftConfig,
+    weights: Mapping[str, Tensor] | None = None,
+    *,
+    imported: bool = False,
 ) -> Iterator[Any]:
-    """The adapter acts on `network` inside the block. With no `weights` it is newly initialised."""
+    """The adapter acts on `network` inside the block. With no `weights` it is newly initialised.
+
+    The weights are those of `get_weights`, unless they were `imported` from a PEFT folder.
+    """
     if weights and getattr(config, "trainable_token_indices", None):
         config, weights = _without_added_tokens(config, weights, vocabulary=_vocabulary(network))
     try:
@@ -68,10 +75,11 @@ def attached(
     except ValueError as error:
         raise InputError(f"the adapter does not fit this model: {first_line(error)}") from None
     try:
-        if weights is not None:
-            set_weights(network, adapted, weights)
-        if network.fast:
-            lora.shorten(adapted, frozen_as=None if weights is None else network.dtype)
+        if weights is not None and imported:
+            import_weights(network, adapted, weights)
+        elif weights is not None:
+            set_weights(adapted, weights)
+        fast_paths.prepare_adapter(network, adapted, frozen=weights is not None)
         yield adapted.eval()
     finally:
         has_experts = getattr(adapted.active_peft_config, "target_parameters", None)
@@ -82,21 +90,26 @@ def attached(
 
 
 def get_weights(adapted: Any) -> dict[str, Tensor]:
+    """The adapter's tensors, under the names that PEFT would save them by."""
     return get_peft_model_state_dict(adapted, save_embedding_layers=False)
 
 
-def set_weights(network: Network, adapted: Any, weights: Mapping[str, Tensor]) -> None:
-    """PEFT only warns when names differ, and the adapter then does nothing. Here that is an error."""
+def set_weights(adapted: Any, weights: Mapping[str, Tensor]) -> None:
+    """Put back what `get_weights` gave for one of our fine-tunes.
+
+    PEFT's loader would take these names for an older library's, and in some mixtures of experts rename them.
+    """
+    for name, tensor in adapted.state_dict().items():
+        if ADAPTER_NAME.search(name):
+            tensor.copy_(weights[ADAPTER_NAME.sub("", name)])
+
+
+def import_weights(network: Network, adapted: Any, weights: Mapping[str, Tensor]) -> None:
+    """Load a PEFT folder's weights. Where names differ PEFT only warns, and here that is an error."""
     own = {ADAPTER_NAME.sub("", name): tensor for name, tensor in adapted.state_dict().items()}
     names = {_text_only(name): name for name in own}
     given = {names.get(_text_only(name), name): weights[name] for name in weights if not UNUSED.search(name)}
     given = {name: _resized(tensor, own.get(name), _vocabulary(network)) for name, tensor in given.items()}
-    adapters = {ADAPTER_NAME.sub("", name) for name in adapted.state_dict() if ADAPTER_NAME.search(name)}
-    if given.keys() == adapters and all(given[name].shape == own[name].shape for name in given):
-        # PEFT would take these for an older library's names, and in some mixtures rename them.
-        for name, tensor in given.items():
-            own[name].copy_(tensor)
-        return
     try:
         loaded = set_peft_model_state_dict(adapted, given)
     except (RuntimeError, KeyError) as error:

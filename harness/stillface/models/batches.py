@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from stillface.models.fast.memory import release_gpu
+from stillface.models.memory import release_gpu
 from stillface.models.network import Network
 from stillface.store import Result, Work
 
@@ -26,11 +26,12 @@ MPS_FULL = "MPS backend out of memory"
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
+    """Whether a GPU ran out of memory, so that a smaller batch may succeed."""
     return isinstance(error, torch.OutOfMemoryError) or MPS_FULL in str(error)
 
 
 def free_on_gpu(network: Network) -> int | None:
-    """In bytes, on the first of the model's GPUs. None if it is on none."""
+    """Free bytes on the first of the model's GPUs. None if it is not on a GPU."""
     if network.device.type != "cuda":
         return None
     release_gpu()
@@ -38,7 +39,10 @@ def free_on_gpu(network: Network) -> int | None:
 
 
 def budget_on_gpu(network: Network) -> int:
-    """Half of what the weights leave. Not of what is free, so that each arm and each rerun chooses alike."""
+    """Bytes for activations: half of what the weights leave.
+
+    Free memory is not used for this, since it varies, and a rerun must choose the same batches.
+    """
     return (torch.cuda.get_device_properties(network.device).total_memory - network.weight_bytes) // 2
 
 
@@ -57,6 +61,7 @@ def by_length(lengths: Sequence[int], network: Network) -> Plan:
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of the two sequences' common prefix."""
     differences = (
         place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other
     )
@@ -64,7 +69,7 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def header_length(sequences: Sequence[Sequence[int]], *, limit: int) -> int:
-    """How many opening tokens, up to `limit`, are worth computing once for all the sequences."""
+    """The length of the prefix that all the sequences share, up to `limit`. 0 if it is too short to help."""
     shared = min(limit, common_length(min(map(tuple, sequences)), max(map(tuple, sequences))))
     return shared if shared >= MIN_HEADER and len(sequences) > 1 else 0
 

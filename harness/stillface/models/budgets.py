@@ -1,6 +1,6 @@
 """How many rows the sampler takes at once. `stillface plan` asks too, so this imports no torch."""
 
-# More rows than this are no faster. Without pages, idle rows are dear, and so there are fewer.
+# More rows than this are no faster. Without a paged cache, an idle row still takes memory and time.
 MAX_ROWS, MAX_UNPAGED_ROWS = 1024, 256
 # With pages, a reply starts if this share of its cap fits. Replies of all lengths hold about that on average.
 EXPECTED_SHARE = 0.4
@@ -14,6 +14,7 @@ PROMPTS_PER_READ = {"cpu": 16, "mps": 16, "cuda": 8}
 
 
 def sampling_rows(requests: int, *, row_bytes: float, free_on_gpu: float | None, paged: bool = False) -> int:
+    """The batch size for sampling, where each row needs `row_bytes`. `free_on_gpu` is None off a GPU."""
     rows = int(HOST_BUDGET // row_bytes)
     if free_on_gpu is not None:
         rows = int((free_on_gpu - GPU_RESERVE) // row_bytes)

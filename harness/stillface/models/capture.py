@@ -2,7 +2,7 @@
 
 A pass costs only the blocks up to the deepest layer asked for. Batches are sorted by length and padded on
 the right, a header that all texts share is computed once, a text that opens another is read in that one's
-pass, and spans are pooled inside the hook. Where it costs less, the texts are read as trees instead.
+pass, and spans are pooled inside the hook. Where it costs less, a prefix tree replaces the batch.
 """
 
 import copy
@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from stillface.models import fast_paths
 from stillface.models.batches import Arrays, by_length, header_length, run_batches
 from stillface.models.caches import continue_from, read_header
-from stillface.models.fast import kernels, trees
 from stillface.models.network import Network
 from stillface.store import Work
 
@@ -31,6 +31,7 @@ class Span:
 
     @property
     def positions(self) -> range:
+        """The positions that are averaged."""
         return range(len(self.ids))[self.start :]
 
 
@@ -46,11 +47,11 @@ def capture(
     # Reading on from a header's cache needs a cache that we know.
     shared = network.is_known * header_length(sequences, limit=min(span.positions.start for span in spans))
     lengths = [len(sequence) - shared for sequence in sequences]
-    tree_plan = trees.plan_trees(sequences, network, batched_tokens=sum(lengths))
+    tree_plan = fast_paths.plan_trees(sequences, network, batched_tokens=sum(lengths))
 
     def read_batch(rows: list[int]) -> Arrays:
         if tree_plan:
-            tree = trees.Tree(network, [sequences[row] for row in rows])
+            tree = fast_paths.Tree(network, [sequences[row] for row in rows])
             paths, read = tree.paths, tree.read
         else:
             ids = network.padded([sequences[row][shared:] for row in rows])
@@ -63,7 +64,7 @@ def capture(
         )
         return {"states": states, "spans": np.array(placed)}
 
-    with network.stock(), kernels.fused(network):
+    with network.stock(), fast_paths.fused(network):
         header = None if tree_plan else read_header(network, sequences[0][:shared])
         captured = run_batches(tree_plan or by_length(lengths, network), read_batch, work)
     # Every layer's states can be gigabytes, and one batch has them in order already.

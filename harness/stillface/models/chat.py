@@ -66,6 +66,7 @@ class Chat:
         return self.fitted(ids if ids[:1] == self._bos else self._bos + ids, text)
 
     def reply_ids(self, text: str) -> list[int]:
+        """The ids of a reply that follows `prompt`, without the end of the turn."""
         return self._encode_after(self._header, self.template.lead + self._inert(text))
 
     def reply_text(self, ids: Sequence[int]) -> str:
@@ -78,6 +79,7 @@ class Chat:
         return answer.strip()
 
     def fitted(self, ids: list[int], text: str, *, room: int = 0) -> list[int]:
+        """`ids`, if they and `room` more fit in the context window. `text` is quoted in the error."""
         if len(ids) + room > self.context:
             raise InputError(
                 f"the text {text[:50]!r} needs {len(ids) + room} tokens; the context has {self.context}"

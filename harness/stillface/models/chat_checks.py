@@ -53,7 +53,7 @@ def _difference(chat: "Chat", ours: list[int], rendered: str) -> str | None:
 
 
 def refuse_unfollowable(model: Model) -> None:
-    """Before any work. Only the tokenizer is loaded."""
+    """Raise `InputError` if our formatting differs from the chat template's. Only the tokenizer loads."""
     for part, fault in model.store.get(check_template("template check", model=model.bare)).facts.items():
         if fault:
             raise InputError(
@@ -64,6 +64,7 @@ def refuse_unfollowable(model: Model) -> None:
 
 @staged(version=1)
 def check_template(work: Work, *, model: Model) -> Result:
+    """`template_faults` as a stage, so that a stored run loads no tokenizer."""
     return Result(facts=template_faults(model.chat))
 
 

@@ -25,6 +25,8 @@ Stamps = dict[str, list[int]]
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The files of a model or of a PEFT adapter, at one exact revision. `find_checkpoint` makes one."""
+
     name: str
     folder: Path
     # The hub's commit, or a hash of the folder. It covers the tokenizer, so with a text it fixes the ids.
@@ -34,7 +36,7 @@ class Checkpoint:
     stamps: Stamps | None = field(default=None, compare=False)
 
     def check_unchanged(self) -> None:
-        """Asked after its files are read: what was saved over them must not be stored under the old hash."""
+        """Raise `InputError` if the files have changed since they were hashed. Call it after reading them."""
         if self.stamps and _stamps(self.folder) != self.stamps:
             raise InputError(
                 f"{self.name} has changed since the run began; copy it to a folder that training does not"
@@ -43,14 +45,17 @@ class Checkpoint:
 
     @property
     def identity(self) -> str:
+        """What stands for the checkpoint in a stage's key."""
         return self.revision
 
     @property
     def is_adapter(self) -> bool:
+        """Whether it is a PEFT adapter, and not a whole model."""
         return (self.folder / ADAPTER_CONFIG).is_file()
 
     @property
     def has_tokenizer(self) -> bool:
+        """Whether a tokenizer was saved with it."""
         return (self.folder / "tokenizer_config.json").is_file()
 
     @property
@@ -67,10 +72,12 @@ class Checkpoint:
 
     @property
     def depth(self) -> int:
+        """The number of transformer blocks."""
         return self._size("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 
     @property
     def width(self) -> int:
+        """The size of the residual stream."""
         return self._size("hidden_size", "n_embd", "d_model", "n_embed")
 
     def _size(self, *names: str) -> int:
@@ -153,5 +160,6 @@ def _stamps(folder: Path) -> Stamps:
 
 @staged(version=1)
 def hash_files(work: Work, *, stamps: dict[str, list[int]]) -> Result:
+    """One hash of these files. Their sizes and times are the key, so an untouched folder is hashed once."""
     hashes = {Path(file).name: file_hash(Path(file)) for file in work.track(list(stamps))}
     return Result(facts={"sha256": digest(hashes)})

@@ -1,33 +1,31 @@
-"""One batch's loss and gradients, in the fastest way that fits in memory.
-
-On a GPU, batches are padded to a few shapes, and each shape's forward and backward pass replay as one graph.
-"""
+"""One batch's loss and gradients, with as little recomputation as memory allows."""
 
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from stillface.models import fast_paths
 from stillface.models.batches import is_out_of_memory
-from stillface.models.fast import attention, graphs, kernels
-from stillface.models.fast.memory import release_gpu
+from stillface.models.examples import IGNORED, Example, count_reply_tokens
+from stillface.models.memory import release_gpu
 from stillface.models.network import Network
-from stillface.models.scoring import IGNORED, Example, laid_out, log_probabilities, reply_log_probabilities
+from stillface.models.scoring import log_probabilities, reply_log_probabilities
 
-# The recurrence works in chunks of this many tokens anyway.
-WIDTH_STEP = 64
 # After memory has run out once, every third block is recomputed, and after twice all are.
 RECOMPUTED_EVERY = (3, 1)
 Batch = Sequence[Example]
 
 
 class Gradients:
-    """`oom_retries` counts how often memory ran out: first blocks are recomputed, then batches are halved.
+    """Computes the gradient of a batch's loss, and uses less memory each time that it runs out.
 
-    A GPU says when it is full, so there `checkpointing` waits until it is needed.
+    `oom_retries` counts those times. The first two turn on gradient checkpointing, and later ones halve the
+    batch. A GPU raises an error when it is full, so there `checkpointing` waits until it is needed.
     """
 
     def __init__(
@@ -39,17 +37,17 @@ class Gradients:
         checkpointing: bool,
         oom_retries: int = 0,
     ) -> None:
-        self.network, self.batches, self.trained = network, batches, trained
+        self.network, self.trained = network, trained
         self.oom_retries = max(
             oom_retries, len(RECOMPUTED_EVERY) * (checkpointing and network.device.type != "cuda")
         )
-        self._replays: dict[tuple[int, int], tuple[list[Tensor], graphs.Pass]] = {}
-        self._can_record = graphs.can_record(network)
+        self._graphs = fast_paths.training_graphs(network, batches, partial(_padded_pass, network))
         for parameter in trained:
             parameter.grad = torch.zeros_like(parameter)
 
     @property
     def halvings(self) -> int:
+        """How many times each batch is split in two, to fit in memory."""
         return max(0, self.oom_retries - len(RECOMPUTED_EVERY))
 
     def compute(self, batch: Batch, *, seed: int) -> Tensor:
@@ -62,27 +60,30 @@ class Gradients:
                 if exhausted or not is_out_of_memory(error):
                     raise
             self.oom_retries += 1
-            self._replays.clear()
+            if self._graphs:
+                self._graphs.forget()
             release_gpu()
 
     def _attempt(self, batch: Batch, seed: int) -> Tensor:
-        network = self.network
-        replays = self._can_record and not self.halvings
-        with ExitStack() as stack:
-            if not (replays and self._replays):
-                stack.enter_context(kernels.fused(network))
-                if network.is_known:
-                    stack.enter_context(network.attending(attention.GROUPED))
-                if self.oom_retries:
-                    stack.enter_context(network.recomputing(every=RECOMPUTED_EVERY[: self.oom_retries][-1]))
-                if replays:
-                    self._record()
-            torch._foreach_zero_([parameter.grad for parameter in self.trained])  # type: ignore[misc]
+        if self._graphs and not self.halvings:
+            return self._graphs.run(batch, seed=seed, recording=self._passes, trained=self.trained)
+        for parameter in self.trained:
+            cast(Tensor, parameter.grad).zero_()
+        with self._passes():
             torch.manual_seed(seed)
-            return self._replay(batch) if replays else self._in_pieces(batch)
+            return self._in_pieces(batch)
+
+    @contextmanager
+    def _passes(self) -> Iterator[None]:
+        """How the model runs in a training pass."""
+        with ExitStack() as stack:
+            stack.enter_context(fast_paths.training_kernels(self.network))
+            if self.oom_retries:
+                stack.enter_context(self.network.recomputing(every=RECOMPUTED_EVERY[: self.oom_retries][-1]))
+            yield
 
     def _in_pieces(self, batch: Batch) -> Tensor:
-        size, tokens = math.ceil(len(batch) / 2**self.halvings), _reply_tokens(batch)
+        size, tokens = math.ceil(len(batch) / 2**self.halvings), count_reply_tokens(batch)
         losses = []
         for start in range(0, len(batch), size):
             # A block is recomputed after the pass has ended, when a tree's attention is no longer in place.
@@ -91,32 +92,6 @@ class Gradients:
             )
             losses.append(_backward(scores, tokens))
         return torch.stack(losses).sum()
-
-    def _record(self) -> None:
-        # For each shape, the batch with most targets. The largest shape is first.
-        fullest = {_shape(batch): batch for batch in sorted(self.batches, key=_reply_tokens)}
-        shapes = sorted(fullest, key=math.prod, reverse=True)
-        inputs = [
-            [part.to(self.network.device) for part in laid_out(fullest[shape], width=shape[1])]
-            for shape in shapes
-        ]
-        replays = graphs.recorded([partial(_padded_pass, self.network, *parts) for parts in inputs])
-        self._replays = dict(zip(shapes, zip(inputs, replays, strict=True), strict=True))
-
-    def _replay(self, batch: Batch) -> Tensor:
-        inputs, replay = self._replays[_shape(batch)]
-        parts = laid_out(batch, width=inputs[0].shape[1], targets=len(inputs[2]))
-        for fixed, part in zip(inputs, parts, strict=True):
-            fixed.copy_(part)
-        return replay()
-
-
-def _reply_tokens(batch: Batch) -> int:
-    return sum(len(example.reply) for example in batch)
-
-
-def _shape(batch: Batch) -> tuple[int, int]:
-    return len(batch), math.ceil(max(example.tokens_read for example in batch) / WIDTH_STEP) * WIDTH_STEP
 
 
 def _padded_pass(network: Network, ids: Tensor, places: Tensor, targets: Tensor) -> Tensor:

@@ -19,12 +19,23 @@ if TYPE_CHECKING:
     from stillface.models.chat import Chat
     from stillface.models.network import Network
 
-# Raise a device's when capture, sampling or training would round differently. It is in model stages' keys.
+# A version of each device's arithmetic, which is in the key of every stage that runs a model. Raise it when a
+# change makes capture, sampling or training round differently on that device.
 ARITHMETIC = {"cpu": 3, "mps": 3, "cuda": 4}
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A checkpoint with its settings, and optionally an adapter and a system prompt: one condition.
+
+    It is cheap, and can be an input of a stage, whose key then covers all of those. Weights load in `open`.
+
+        terse = lab.model.instructed("Answer in five words.")
+        with terse.open() as network:
+            ids = network.padded([terse.chat.prompt("I lost my keys.")])
+            logits = network.logits(network.forward(ids))
+    """
+
     store: Store
     settings: ModelSettings
     checkpoint: Checkpoint
@@ -50,18 +61,22 @@ class Model:
         return replace(self, adapter=treatment)
 
     def instructed(self, system: str | None) -> "Model":
+        """This model with a system prompt, or with none."""
         return replace(self, system=system)
 
     @property
     def bare(self) -> "Model":
+        """This model without its adapter and its system prompt."""
         return replace(self, adapter=None, system=None)
 
     @property
     def device(self) -> str:
+        """ "cpu", "cuda" or "mps", with "auto" resolved."""
         return _device(self.settings.device)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
+        """All that can change the model's outputs. It stands for the model in a stage's key."""
         libraries = ["torch", "transformers", "tokenizers"]
         libraries += ["peft"] if self.adapter else []
         libraries += ["bitsandbytes"] if self.settings.quantization == "nf4" else []
@@ -78,6 +93,7 @@ class Model:
 
     @cached_property
     def chat(self) -> "Chat":
+        """Turns text into token ids in the model's chat format, and back. It loads only the tokenizer."""
         from stillface.models.loading import load_chat
 
         return load_chat(self.checkpoint, self.settings, system=self.system)
@@ -103,7 +119,7 @@ class Model:
             if isinstance(self.adapter, Checkpoint):
                 self.adapter.check_unchanged()
         try:
-            with adapters.attached(network, config, weights):
+            with adapters.attached(network, config, weights, imported=isinstance(self.adapter, Checkpoint)):
                 yield network
         finally:
             if not adapters.leaves_base_intact(config, weights):

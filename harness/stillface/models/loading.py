@@ -13,10 +13,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAn
 
 from stillface import hub
 from stillface.errors import InputError, first_line
-from stillface.models import random, self_check
+from stillface.models import fast_paths, memory, random, self_check
 from stillface.models.chat import Chat
 from stillface.models.checkpoints import Checkpoint
-from stillface.models.fast import matmul, memory
 from stillface.models.network import Network
 from stillface.models.patches import replaced
 from stillface.study.files import read_json
@@ -29,6 +28,7 @@ _slot: dict[tuple[object, ...], Network] = {}
 
 
 def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | None) -> Chat:
+    """The checkpoint's chat format, with its context length and stop tokens."""
     tokenizer = _tokenizer(checkpoint, settings.trust_remote_code, settings.chat_template)
     generation = checkpoint.folder / "generation_config.json"
     stops = (read_json(generation) if generation.is_file() else checkpoint.config).get("eos_token_id")
@@ -42,11 +42,13 @@ def load_chat(checkpoint: Checkpoint, settings: ModelSettings, *, system: str | 
 
 
 def load_network(checkpoint: Checkpoint, settings: ModelSettings, *, device: str) -> Network:
+    """The checkpoint's weights, which stay loaded until others are asked for."""
     key = (checkpoint.revision, device, *settings.model_dump(include=WEIGHT_SETTINGS).values())
     memory.give_back()
     if key not in _slot:
         evict()
         network = Network(_load_weights(checkpoint, settings, device), fast=settings.fast)
+        fast_paths.prepare(network)
         checkpoint.check_unchanged()
         self_check.settle(network, checkpoint.name)
         _slot[key] = network
@@ -127,8 +129,6 @@ def _load_weights(checkpoint: Checkpoint, settings: ModelSettings, device: str) 
             f"{checkpoint.name} does not fit in the GPU's free memory; "
             'set model.quantization = "nf4", or make more GPUs visible'
         )
-    if settings.fast:
-        matmul.widen_linear_layers(model)
     for module in model.modules():
         # bitsandbytes repacks NF4 weights at the first CPU inference, and later gradients are silently wrong.
         if hasattr(module, "support_avx512bf16_for_cpu"):

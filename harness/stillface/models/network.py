@@ -12,9 +12,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from stillface.errors import InputError
-from stillface.models.fast import attention
+from stillface.models import internals
 from stillface.models.patches import replaced
 
+# The families whose code we have read. Their attention has no term beyond a scale, a window and a soft cap,
+# and their logits are the head's, capped. Only they take the fast paths.
+KNOWN_FAMILIES = {"gemma2", "gemma3_text", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text"}
+# What the families call their list of blocks, and their final norm.
 BLOCK_NAMES = ("layers", "h", "blocks")
 NORM_NAMES = (
     "norm",
@@ -56,7 +60,11 @@ def _recomputed(
 
 
 class Network:
-    """Layer `i` is the residual stream as it leaves block `i`, before any final norm."""
+    """A loaded model, as `Model.open` gives it. `model` is transformers' own, and `blocks` its layers.
+
+    Layer `i` is the residual stream as it leaves block `i`, before any final norm. `is_known` says that the
+    family is one of `KNOWN_FAMILIES`, and that the fast paths are on.
+    """
 
     def __init__(self, model: Any, *, fast: bool = True) -> None:
         self.model = model
@@ -65,37 +73,32 @@ class Network:
         self.decoder = getattr(model, "model", model) if model.get_decoder() is model else model.get_decoder()
         self.blocks: nn.ModuleList = self._part(BLOCK_NAMES)
         self.norm: Any = self._part(NORM_NAMES)
-        self._stock_attention = self.config._attn_implementation
-        # Only a family whose blocks we have read takes the fast paths.
+        self._stock_attention = internals.attention_implementation(self.config)
         self.fast = fast
-        self.is_known = fast and self.config.model_type in attention.FAMILIES
+        self.is_known = fast and self.config.model_type in KNOWN_FAMILIES
         # Why the fast paths were given up, if they were.
         self.fallback: str | None = None
         self.on_one_gpu = self.device.type == "cuda" and len({p.device for p in model.parameters()}) == 1
         # On the first device, and before any adapter.
         self.weight_bytes = sum(p.nbytes for p in model.parameters() if p.device == self.device)
-        if self.device.type == "cpu" and self.is_known:
-            self.config._attn_implementation = attention.GROUPED
         # The name changed between the transformers releases that we support.
         renamed = "cache" in inspect.signature(self.decoder.forward).parameters
         self._cache_argument = "cache" if renamed else "past_key_values"
         self.take_as_loaded()
 
     def take_as_loaded(self) -> None:
-        self._as_loaded = self._weight_versions()
+        """Accept the weights as they are now, so that `alteration` reports only later edits."""
+        self._edits_at_loading = internals.count_weight_edits(self.model)
 
     def fall_back(self, reason: str) -> None:
         """From now on, run only transformers' own code."""
         self.fast, self.is_known, self.fallback = False, False, reason
-        self.config._attn_implementation = self._stock_attention
+        internals.set_attention_implementation(self.config, self._stock_attention)
 
     @property
     def is_hooked(self) -> bool:
-        """By a user. transformers' own hooks lie idle."""
-        tables = [nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks]
-        for layer in self.model.modules():
-            tables += [layer._forward_pre_hooks, layer._forward_hooks]
-        owners = (getattr(hook, "__module__", "") for table in tables for hook in table.values())
+        """Whether a user has attached a forward hook. transformers' own hooks do nothing here."""
+        owners = (getattr(hook, "__module__", "") for hook in internals.forward_hooks(self.model))
         return any(not owner.startswith("transformers.") for owner in owners)
 
     def alteration(self) -> str | None:
@@ -104,17 +107,17 @@ class Network:
             return "a hook is attached to the model"
         if any(hasattr(layer, "base_layer") for layer in self.model.modules()):
             return "an adapter is switched on"
-        return None if self._weight_versions() == self._as_loaded else "the model's weights were edited"
-
-    def _weight_versions(self) -> int:
-        return sum(parameter._version for parameter in self.model.parameters())
+        is_edited = internals.count_weight_edits(self.model) != self._edits_at_loading
+        return "the model's weights were edited" if is_edited else None
 
     @property
     def head(self) -> nn.Linear:
+        """The output layer, or unembedding."""
         return self.model.get_output_embeddings()
 
     @property
     def device(self) -> torch.device:
+        """The input embeddings' device, where token ids must be."""
         return self.model.get_input_embeddings().weight.device
 
     @property
@@ -124,10 +127,12 @@ class Network:
 
     @property
     def dtype(self) -> torch.dtype:
+        """The activations' dtype."""
         return self.model.get_input_embeddings().weight.dtype
 
     @property
     def head_size(self) -> int:
+        """The size of one attention head."""
         config = self.config
         return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
 
@@ -207,11 +212,13 @@ class Network:
 
     @contextmanager
     def attending(self, kernel: str) -> Iterator[None]:
-        before, self.config._attn_implementation = self.config._attn_implementation, kernel
+        """Inside the block, use the attention function that is registered with transformers as `kernel`."""
+        before = internals.attention_implementation(self.config)
+        internals.set_attention_implementation(self.config, kernel)
         try:
             yield
         finally:
-            self.config._attn_implementation = before
+            internals.set_attention_implementation(self.config, before)
 
     @contextmanager
     def recomputing(self, *, every: int = 1) -> Iterator[None]:

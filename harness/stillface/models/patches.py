@@ -7,6 +7,7 @@ from typing import Any
 
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Inside the block, `owner.name` is `value`. A method that it shadowed comes back afterwards."""
     own = vars(owner)
     before = {name: own[name]} if name in own else {}
     own[name] = value

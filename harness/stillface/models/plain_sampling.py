@@ -1,4 +1,4 @@
-"""Sampling for an architecture that we do not know: left-padded batches on its own cache and attention."""
+"""Sampling in left-padded batches, on the model's own cache and attention. It suits any architecture."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,24 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from stillface.models.batches import Arrays, run_batches
-from stillface.models.caches import read_into
+from stillface.models.batches import Arrays, free_on_gpu, run_batches
+from stillface.models.budgets import sampling_rows
+from stillface.models.caches import bytes_per_row, read_into
 from stillface.models.network import Network
 from stillface.models.replies import Request
 from stillface.models.token_sampling import draw
 from stillface.store import Work
 from stillface.study.fields import Decoding
 
+# Fills a row of tokens after its reply has ended.
 UNUSED = -1
+
+
+def rows_for(network: Network, requests: Sequence[Request], decoding: Decoding) -> int:
+    """How many replies fit in memory together, if each runs to the cap."""
+    longest = max(len(request.prompt) for request in requests) + decoding.max_new_tokens
+    each = bytes_per_row(network, longest)
+    return sampling_rows(len(requests), row_bytes=each, free_on_gpu=free_on_gpu(network))
 
 
 def sample_plainly(
@@ -23,9 +32,10 @@ def sample_plainly(
     decoding: Decoding,
     *,
     stop_ids: set[int],
-    rows: int,
     work: Work | None,
 ) -> list[list[int]]:
+    """Each request's reply. A row leaves its batch when its reply ends."""
+
     def sample_batch(batch: list[int]) -> Arrays:
         tokens = np.full((len(batch), decoding.max_new_tokens), UNUSED)
         streams, live = [requests[row].generator() for row in batch], np.arange(len(batch))
@@ -51,6 +61,7 @@ def sample_plainly(
             states = network.forward(ids, mask=mask, positions=positions, cache=cache)[:, 0]
         return {"tokens": tokens, "rows": np.array(batch)}
 
+    rows = rows_for(network, requests, decoding)
     order = sorted(range(len(requests)), key=lambda row: (-len(requests[row].prompt), requests[row].prompt))
     sampled = run_batches(
         [order[start : start + rows] for start in range(0, len(order), rows)], sample_batch, work

@@ -88,6 +88,7 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 
 def fingerprint(name: str) -> str:
+    """What stands for a random model's revision."""
     return digest([VERSION, name, _shape(name), WORDS.read_text(encoding="utf-8").split()])
 
 
@@ -121,6 +122,7 @@ def write_files(name: str, folder: Path) -> None:
 
 
 def draw_weights(name: str, config: Any, *, dtype: "torch.dtype", device: str) -> dict[str, "torch.Tensor"]:
+    """The state dict of the random model of this name."""
     import torch
     from transformers import AutoModelForCausalLM
 

@@ -1,4 +1,4 @@
-"""A model is tried when it loads: our ways of running it, against its own forward pass on one text.
+"""The check at loading: our capture, sampling and scoring against the model's own forward pass.
 
 That finds a family that we cannot run, and a fast path that a new library or an unusual config has broken.
 """
@@ -21,7 +21,7 @@ TOLERANCE = {torch.float32: 0.02, torch.bfloat16: 0.3}
 
 
 def settle(network: Network, name: str) -> None:
-    """Give up the fast paths if they are at fault, and refuse the model if the plain ones are too."""
+    """Check a model that has just loaded. Turn off faulty fast paths, or refuse it if the plain ones fail."""
     fault = _fault_in(network)
     if fault and network.fast:
         network.fall_back(fault)

@@ -75,6 +75,7 @@ class Template:
 
     @cached_property
     def takes_system(self) -> bool:
+        """Whether the template keeps a system turn."""
         try:
             return SYSTEM in self.render([USER], system=SYSTEM)
         except TemplateError:

@@ -29,6 +29,7 @@ def train_adapter(
     seed: Sequence[int],
     work: Work,
 ) -> Result:
+    """Train a new LoRA adapter. The result's arrays are its weights, and its facts hold the losses."""
     # A capped reply with no text has no token to learn from.
     examples = [example for example in examples if example.reply]
     generator = np.random.default_rng(list(seed))

@@ -89,8 +89,8 @@ def adapter_that_stays_on(patch):
     attached = adapters.attached
 
     @contextmanager
-    def left_merged(*arguments):
-        with attached(*arguments) as adapted:
+    def left_merged(*arguments, **options):
+        with attached(*arguments, **options) as adapted:
             yield adapted
             adapted.merge_adapter()
 

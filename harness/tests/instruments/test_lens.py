@@ -24,6 +24,7 @@ from stillface.instruments.jacobian import prompt_jacobians
 from stillface.instruments.lens import PublishedLens, fit_lens, load_lens
 from stillface.models import adapters
 from stillface.models.capture import every_position
+from stillface.models.fast import lens as fast_lens
 from stillface.models.targets import lora_settings
 from stillface.store import Store
 
@@ -78,7 +79,7 @@ def plain_jacobian(network, layer):
 @pytest.mark.parametrize("family", ["llama", "qwen3_5", "gemma2", "gemma3", "qwen3_moe"])
 def test_batched_rows_give_the_plain_jacobian(store, monkeypatch, family):
     # Too few copies for one pass, and a number that does not divide the width.
-    monkeypatch.setitem(jacobian.BLOCK_TOKENS, DEVICE, 500)
+    monkeypatch.setitem(fast_lens.BLOCK_TOKENS, DEVICE, 500)
     with find(f"random:{family}", store).open() as network:
         by_block, whole = prompt_jacobians(network, IDS), jacobian.plain_jacobians(network, IDS, copies=23)
         assert gap(by_block, whole) < 10 * ROUNDING
@@ -217,6 +218,6 @@ def test_a_lens_that_runs_out_of_memory_is_fitted_the_plain_way(store, monkeypat
     def full(*_args, **_options):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(jacobian, "_weights", full)
+    monkeypatch.setattr(fast_lens, "_weights", full)
     with find("random:llama", store).open() as network:
         assert gap(prompt_jacobians(network, IDS), jacobian.plain_jacobians(network, IDS)) < ROUNDING

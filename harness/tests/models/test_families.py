@@ -20,9 +20,10 @@ from models.builds import (
 )
 from peft import LoraConfig, get_peft_model
 
-from stillface.models import adapters, batches, budgets, caches, checks, plain_sampling, sampling
+from stillface.models import adapters, batches, budgets, checks, plain_sampling
 from stillface.models.capture import Span, capture, capture_plainly
-from stillface.models.fast import attention, trees
+from stillface.models.fast import attention, prefixes, trees
+from stillface.models.fast import sampler as pooled
 from stillface.models.fast.paged import pool as paged_pool
 from stillface.models.gradients import Gradients
 from stillface.models.sampling import Request, Sampler
@@ -115,7 +116,7 @@ def test_greedy_replies_and_log_probabilities_equal_generates(model, network, ex
         drawn.extend(logits.log_softmax(dim=-1).amax(dim=-1).tolist())
         return draw(logits, *options)
 
-    for module in (sampling, plain_sampling):
+    for module in (pooled, plain_sampling):
         monkeypatch.setattr(module, "draw", recorded)
     # With two rows, a finished one is refilled while the other goes on, and a long reply's leftovers remain.
     for rows in (2, 5):
@@ -155,7 +156,7 @@ def test_remembered_conversations_continue_as_if_read_again(model, network):
         assert_greedy(network, prompt, reply)
     # An unknown family's cache is first measured, on a few tokens.
     assert (max(read) < max(map(len, second)) - 20) == (
-        network.is_known and caches.attends_to_everything(network) and DEVICE != "cuda"
+        network.is_known and prefixes.attends_to_everything(network) and DEVICE != "cuda"
     )
 
 

@@ -8,7 +8,7 @@ import torch
 from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap, tune
 
 from stillface.models import batches, budgets, sampling, tuning
-from stillface.models.fast import trees
+from stillface.models.fast import sampler, trees
 from stillface.models.fast.paged import scheduler
 from stillface.models.patches import replaced
 from stillface.models.stages import capture_texts, sample_replies
@@ -19,11 +19,11 @@ from stillface.store import Observer, Result, Store, staged
 def converse(work, *, model):
     """Three turns of three conversations, whose replies end at different steps."""
     with model.open() as network:
-        sampler = sampling.Sampler(network, decoding(temperature=1), stop_ids=set(range(80)), remember=True)
+        turns = sampling.Sampler(network, decoding(temperature=1), stop_ids=set(range(80)), remember=True)
         rows = [model.chat.prompt(text) for text in TEXTS[:3]]
         for turn in range(3):
             with work.part(turn, 3):
-                replies = sampler.sample([sampling.Request(row, (turn, row)) for row in rows], work=work)
+                replies = turns.sample([sampling.Request(row, (turn, row)) for row in rows], work=work)
             rows = [row + reply + [9, 9] for row, reply in zip(rows, replies, strict=True)]
     return Result(facts={"rows": rows})
 
@@ -81,7 +81,7 @@ def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, mon
     monkeypatch.setattr(budgets, "MAX_ROWS", 2)
     monkeypatch.setattr(scheduler, "STEPS", 1)
     monkeypatch.setattr(tuning, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setitem(sampling.CHECKPOINT_SECONDS, DEVICE, 0)
+    monkeypatch.setitem(sampler.CHECKPOINT_SECONDS, DEVICE, 0)
     model = tiny(family, dtype="bfloat16")
     stage, whole_run, resumed_run = STAGES[kind](model), Counter(), Counter()
     whole = Store(tmp_path / "whole", observer=whole_run).get(stage)

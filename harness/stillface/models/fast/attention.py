@@ -16,8 +16,6 @@ from transformers.masking_utils import sdpa_mask
 from stillface.models.fast.matmul import widened
 
 GROUPED, GIVEN = "stillface_grouped", "stillface_given"
-# Those whose attention has no term beyond a scale, a window and a soft cap. Others keep their own.
-FAMILIES = {"gemma2", "gemma3_text", "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text"}
 
 
 def grouped_attention(
@@ -50,6 +48,7 @@ def grouped_attention(
 
 
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """A boolean mask as the numbers that are added to attention scores."""
     return torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill_(visible, 0)
 
 

@@ -29,6 +29,7 @@ def has_triton() -> bool:
 
 
 def compiles(network: Network) -> bool:
+    """Whether this model's small functions are worth compiling, and can be."""
     return (
         has_triton() and network.on_one_gpu and network.is_known and network.config.hidden_size >= MIN_WIDTH
     )
@@ -36,6 +37,7 @@ def compiles(network: Network) -> bool:
 
 @cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` under `torch.compile`, with its kernels kept on disk."""
     from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
     # torch writes its default into the environment as it loads.
@@ -46,6 +48,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def of_any_size(tensor: Tensor, *dimensions: int) -> Tensor:
+    """A view whose `dimensions` may change in size without a new compilation."""
     view = tensor.view_as(tensor)
     for dimension in dimensions:
         if view.shape[dimension] > 1:
@@ -54,6 +57,7 @@ def of_any_size(tensor: Tensor, *dimensions: int) -> Tensor:
 
 
 def with_any_rows(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors, marked so that one compilation serves any number of rows."""
     marked = list(tensors)
     for tensor in marked:
         torch._dynamo.mark_dynamic(tensor, 0, hint_override=TYPICAL_ROWS)

@@ -13,6 +13,7 @@ CAPABILITY, HEAD_SIZES = (8, 0), range(8, 257, 8)
 
 
 def suits(network: Network) -> bool:
+    """Whether the kernel supports this model's device, dtype and head size."""
     if network.device.type != "cuda" or network.dtype != torch.bfloat16:
         return False
     recent = all(torch.cuda.get_device_capability(n) >= CAPABILITY for n in range(torch.cuda.device_count()))
@@ -28,6 +29,7 @@ class Bounds:
 
     @classmethod
     def of(cls, lengths: Sequence[int], device: torch.device) -> "Bounds":
+        """For sequences of these lengths."""
         return cls(torch.tensor([0, *lengths], device=device).cumsum(0, dtype=torch.int32), max(lengths))
 
 

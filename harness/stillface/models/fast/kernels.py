@@ -51,6 +51,7 @@ def is_gated(mlp: Any) -> bool:
 
 
 def replaces_recurrence(network: Network) -> bool:
+    """Whether `fused` runs this model's recurrent blocks with flash-linear-attention."""
     has_blocks = any(hasattr(block, "linear_attn") for block in network.blocks)
     return has_blocks and compiles(network) and find_spec("fla") is not None
 

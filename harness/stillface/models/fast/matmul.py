@@ -25,6 +25,7 @@ _laid_out: WeakKeyDictionary[nn.Linear, tuple[object, Tensor]] = WeakKeyDictiona
 
 @cache
 def lacks_bfloat16() -> bool:
+    """Whether this CPU has no native bfloat16 matrix products."""
     return not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
@@ -34,6 +35,7 @@ def widened(tensor: Tensor) -> Tensor:
 
 
 def widen_linear_layers(model: nn.Module) -> None:
+    """Make bfloat16 linear layers multiply in float32, on a CPU where that is faster."""
     for layer in model.modules():
         if type(layer) is nn.Linear and widened(layer.weight[:0]).dtype != layer.weight.dtype:
             layer.forward = partial(_linear, layer)  # type: ignore[method-assign]

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers.cache_utils import DynamicLayer
 
-from stillface.models.caches import Layers, Prefix, attending_layers, cache_of
 from stillface.models.fast import attention, flash, graphs
+from stillface.models.fast.prefixes import Layers, Prefix, attending_layers, cache_of
 from stillface.models.network import Network
 
 # Off the GPU attention reads the whole buffer, so it grows by this many tokens at a time.
@@ -89,6 +89,7 @@ class Pool:
 
     @classmethod
     def empty(cls, network: Network, like: Prefix, *, rows: int, longest: int) -> "Pool":
+        """A pool for prefixes shaped `like` this one, that grow to at most `longest` tokens."""
         width = longest if keeps_its_shape(network) else 0
 
         def zeros(tensor: Tensor, attends: bool) -> Tensor:
@@ -102,6 +103,7 @@ class Pool:
         )
 
     def put(self, place: int, prefix: Prefix) -> None:
+        """Copy a prompt's cache into a row."""
         self._fit(max(self._width, len(prefix.ids) + 1))
         for buffers, tensors in zip(self.layers, prefix.layers, strict=True):
             for buffer, tensor in zip(buffers, tensors, strict=True):
@@ -118,6 +120,7 @@ class Pool:
         )
 
     def keep(self, places: Sequence[int]) -> None:
+        """Drop all the other rows."""
         self._change(lambda tensor, _attends: tensor[list(places)])
 
     def step(self, tokens: Sequence[int], positions: Sequence[int]) -> Tensor:

@@ -53,6 +53,7 @@ def _slide(new: Tensor, window: Tensor, weight: Tensor, bias: Tensor | None, act
 def convolve_step(
     new: Tensor, window: Tensor, weight: Tensor, bias: Tensor | None, activation: str
 ) -> Tensor:
+    """The causal convolution for one new token. `window` holds the last few, and is updated in place."""
     return compiled(_slide)(of_any_size(new, 0), of_any_size(window, 0), weight, bias, ACT2FN[activation])[
         :, :, None
     ]
@@ -71,6 +72,7 @@ def _separated(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
 
 
 def recur(*inputs: Tensor, g: Tensor, beta: Tensor, **options: Any) -> Any:
+    """The gated delta rule over whole sequences."""
     # Not through transformers, whose fallback for a broken install would run the rows into one another.
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 

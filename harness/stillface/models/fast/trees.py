@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 
 from stillface.models.batches import PADDING, Plan, budget_on_gpu, common_length
-from stillface.models.caches import attending_layers, attends_to_everything
 from stillface.models.fast import attention, flash, kernels
+from stillface.models.fast.prefixes import attending_layers, attends_to_everything
 from stillface.models.network import Network
 
 # Larger than a batch, since each new pass reads the trunk again.
@@ -33,6 +33,7 @@ def _can_branch(network: Network, sequences: Sequence[Sequence[int]]) -> bool:
 
 
 def can_read(network: Network, sequences: Sequence[Sequence[int]]) -> bool:
+    """Whether this model gives the right states for these sequences when they are read as a tree."""
     capped = getattr(network.config, "attn_logit_softcapping", None)
     keeps_apart = _can_branch(network, sequences) or kernels.replaces_recurrence(network)
     return network.is_known and keeps_apart and not capped
@@ -89,6 +90,7 @@ class Tree:
         self._keys = flash.Bounds.of(self._lengths, network.device)
 
     def read(self) -> Tensor:
+        """Run the model on the tree. Gives [1, token, width] states after the final norm."""
         ids, positions = self.network.padded([self._ids, self._positions])[:, None]
         attend = self._attend_at_once if flash.suits(self.network) else self._attend_in_turn
         afresh = {} if self._branches else {"depths": positions, "cu_seq_lens_q": self._queries.starts.long()}

@@ -13,8 +13,8 @@ from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
 from stillface.models.budgets import TILE_ROWS
-from stillface.models.caches import Prefix, attending_layers, cache_of
 from stillface.models.fast import attention, compiling, graphs
+from stillface.models.fast.prefixes import Prefix, attending_layers, cache_of
 from stillface.models.network import Network
 from stillface.study.fields import Decoding
 
@@ -27,6 +27,7 @@ NARROW_WIDTHS = (64, 32)
 
 
 def suits(network: Network) -> bool:
+    """Whether this model can be sampled with a paged cache."""
     return compiling.has_triton() and graphs.can_record(network)
 
 
@@ -96,6 +97,7 @@ class PagedPool:
 
     @property
     def widths(self) -> list[int]:
+        """The numbers of rows for which a step has been recorded."""
         return sorted(self._steps)
 
     def put(self, row: int, prefix: Prefix, table: np.ndarray, *, start: int) -> None:

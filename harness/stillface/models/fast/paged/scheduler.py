@@ -12,8 +12,8 @@ import numpy as np
 
 from stillface.models import budgets, caches
 from stillface.models.batches import free_on_gpu
-from stillface.models.caches import Prefix
 from stillface.models.fast.paged.pool import IDLE, PAGE, PagedPool
+from stillface.models.fast.prefixes import Prefix, attending_layers, read_prefixes
 from stillface.models.network import Network
 from stillface.models.replies import Request
 from stillface.study.fields import Decoding
@@ -28,6 +28,7 @@ NOBODY = -1
 
 
 def rows_for(network: Network, requests: Sequence[Request], decoding: Decoding) -> int:
+    """How many replies fit in memory together, at their expected length."""
     longest = max(len(request.prompt) for request in requests)
     each = caches.bytes_per_row(network, longest + int(budgets.EXPECTED_SHARE * decoding.max_new_tokens))
     return budgets.sampling_rows(len(requests), row_bytes=each, free_on_gpu=free_on_gpu(network), paged=True)
@@ -83,7 +84,7 @@ class Scheduler:
 
     def _pages_that_fit(self, like: Prefix, longest: int) -> int:
         sizes = [sum(tensor.nbytes for tensor in pair) for pair in like.layers]
-        attends = caches.attending_layers(self.network)
+        attends = attending_layers(self.network)
         kept = sum(size for size, does in zip(sizes, attends, strict=True) if does)
         token, state = kept // len(like.ids), sum(sizes) - kept
         # A group of prompts is held up to three times as it is read, and a step holds a few rows of logits.
@@ -99,14 +100,14 @@ class Scheduler:
         for number, request in enumerate(self.requests):
             asking.setdefault(tuple(request.prompt[:-1]), []).append(number)
         # Recurrent states are large, and wait beside the pool until they get a row.
-        most = READ_TOKENS if all(caches.attending_layers(self.network)) else budgets.PROMPTS_PER_READ["cuda"]
+        most = READ_TOKENS if all(attending_layers(self.network)) else budgets.PROMPTS_PER_READ["cuda"]
         for length, alike in groupby(sorted(asking, key=lambda prompt: (-len(prompt), prompt)), len):
             prompts, size = list(alike), max(1, min(READ_TOKENS // length, most, self.rows))
             for group in (prompts[start : start + size] for start in range(0, len(prompts), size)):
                 if wanted := [
                     (n, at) for at, prompt in enumerate(group) for n in asking[prompt] if n in numbers
                 ]:
-                    prefixes = caches.read_prefixes(self.network, group)
+                    prefixes = read_prefixes(self.network, group)
                     yield from ((number, prefixes[at]) for number, at in wanted)
                     prefixes.clear()
 

@@ -1,4 +1,4 @@
-"""Memory is kept between the passes of a stage, and given back between stages."""
+"""Allocator settings: freed memory is reused within a stage, and returned to the system between stages."""
 
 import ctypes
 import gc
