@@ -91,6 +91,11 @@ class Race:
         )
         print(self.rows[-1], flush=True)
 
+    def alone(self):
+        """Save our figure with no peer beside it."""
+        self.rows.append({"work": self.work, "ours": self.figure(self.each), "unit": self.unit})
+        print(self.rows[-1] | self.notes, flush=True)
+
     def figure(self, seconds):
         return float(f"{1 / seconds if self.unit.endswith('/s') else seconds:.4g}")
 
@@ -112,7 +117,8 @@ def race(benchmark, request):
     option = request.config.getoption
     if not race.rows or option("rehearse") or option("blocks"):
         return
-    machine = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
+    processor = f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
+    machine = torch.cuda.get_device_name() if torch.cuda.is_available() else processor
     about = {"machine": machine, "threads": torch.get_num_threads()}
     about |= {name: version(name) for name in ("torch", "transformers", "peft")}
     file = option("results") / ("cpu.json" if request.path.stem == "test_cpu" else "h100.json")

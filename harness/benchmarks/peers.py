@@ -1,4 +1,4 @@
-"""The last token's state at one block, by each peer library. All get bfloat16, as we do."""
+"""The last token's state at one block, by each peer library. All get float32, as we do."""
 
 from functools import cache
 
@@ -8,6 +8,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # repeng's default. The other two leave batching to the user.
 ROWS = 32
+# With AVX2 alone, bfloat16 has no kernels of its own and is several times slower.
+DTYPE = torch.float32
 
 
 def batches(items, rows=ROWS):
@@ -20,7 +22,7 @@ def _tokenizer(folder):
 
 
 def _model(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPE)
 
 
 def repeng(folder, layer):
@@ -35,7 +37,7 @@ def repeng(folder, layer):
 def transformer_lens(folder, layer):
     from transformer_lens.model_bridge import TransformerBridge
 
-    bridge = TransformerBridge.boot_transformers(str(folder), device="cpu", dtype=torch.bfloat16)
+    bridge = TransformerBridge.boot_transformers(str(folder), device="cpu", dtype=DTYPE)
     name = f"blocks.{layer}.hook_resid_post"
 
     @torch.no_grad()
@@ -54,7 +56,7 @@ def nnsight(folder, layer, *, tuned=False):
     from nnsight import TransformersModel
 
     model = TransformersModel(
-        str(folder), task="text-generation", dispatch=True, dtype=torch.bfloat16, device_map="cpu"
+        str(folder), task="text-generation", dispatch=True, dtype=DTYPE, device_map="cpu"
     )
 
     def read(batch):

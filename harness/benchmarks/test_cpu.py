@@ -2,7 +2,8 @@
 
     pytest harness/benchmarks/test_cpu.py -s
 
-The peer libraries are not dependencies. docs/speed.md says how to install them.
+Every side runs in float32, the faster precision with AVX2 alone. The peer libraries are not dependencies.
+docs/speed.md says how to install them, and how to hold a newer processor to AVX2.
 """
 
 import baselines
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import peers
 import pytest
-from workloads import error, step_times
+from workloads import error, opened, step_times
 
 from stillface.lab import Lab
 from stillface.models.capture import Span, capture
@@ -32,12 +33,12 @@ PEERS = {
 
 @pytest.fixture(scope="module")
 def lab(shelf):
-    return Lab(load_study("full", overrides=["model.device=cpu"]), shelf)
+    return Lab(load_study("full", overrides=["model.device=cpu", "model.dtype=float32"]), shelf)
 
 
 @pytest.fixture
 def network(lab):
-    with lab.model.open() as network:
+    with opened(lab.model) as network:
         yield network
 
 
