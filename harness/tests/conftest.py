@@ -9,7 +9,7 @@ from stillface.store import Store
 @pytest.fixture(autouse=True)
 def no_real_key(monkeypatch):
     """No test may reach a paid API."""
-    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "STILLFACE_KEY_"))]:
         monkeypatch.delenv(name)
 
 

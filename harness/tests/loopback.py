@@ -1,6 +1,7 @@
-"""A stand-in for the Messages API on a loopback port, for the real SDK to talk to."""
+"""A stand-in for the Messages and Chat Completions APIs on a loopback port, for the real SDKs to talk to."""
 
 import json
+import math
 import random
 import re
 import threading
@@ -29,6 +30,25 @@ def message(text=None, *, stop="end_turn", thinking=False):
         "stop_reason": stop,
         "stop_sequence": None,
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }
+
+
+def completion(text, *, stop="stop", tokens=None, **fields):
+    """`tokens` gives each token's alternatives with their probabilities. The first is the one written."""
+
+    def entry(token, chance):
+        return {"token": token, "logprob": math.log(chance)}
+
+    content = [
+        {**entry(*next(iter(one.items()))), "top_logprobs": [entry(*pair) for pair in one.items()]}
+        for one in tokens or ()
+    ]
+    choice = {"index": 0, "message": {"role": "assistant", "content": text, **fields}, "finish_reason": stop}
+    return {
+        "object": "chat.completion",
+        "model": "chat-loopback",
+        "choices": [{**choice, "logprobs": tokens and {"content": content}}],
+        "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS},
     }
 
 
@@ -66,7 +86,9 @@ class Loopback(ThreadingHTTPServer):
         self.faults, self.faults_after_creating = [], []
         self.on_poll = lambda: None
         self.requests, self.batches, self.credentials = [], {}, set()
-        self.posts, self.workspaces = 0, set()
+        self.posts, self.workspaces, self.headers_seen = 0, set(), []
+        # Where a status of 307 points.
+        self.moved_to = self.url
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -82,7 +104,7 @@ class Loopback(ThreadingHTTPServer):
 
     def respond(self, request):
         self.requests.append(request)
-        return self.answer(request["messages"][0]["content"])
+        return self.answer(request["messages"][-1]["content"])
 
     def create_batch(self, entries):
         results = []
@@ -120,9 +142,10 @@ class Handler(BaseHTTPRequestHandler):
         server.posts += 1
         server.credentials.add(self.headers["authorization"] or self.headers["x-api-key"])
         server.workspaces.add(self.headers["anthropic-workspace-id"])
+        server.headers_seen.append(str(self.headers))
         if server.faults:
             self.reply(server.faults.pop(0))
-        elif self.path == "/v1/messages":
+        elif self.path in ("/v1/messages", "/v1/chat/completions"):
             self.reply(server.respond(body))
         else:
             batch = server.create_batch(body["requests"])
@@ -154,6 +177,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("content-type", "text/plain" if isinstance(body, str) else "application/json")
         self.send_header("content-length", str(len(content)))
+        if status == 307:
+            self.send_header("location", self.server.moved_to + self.path)
         self.send_header("retry-after-ms", "1")
         self.end_headers()
         self.wfile.write(content)

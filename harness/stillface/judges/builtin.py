@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stillface.errors import InputError, first_line
-from stillface.judges.flatten import flatten
 from stillface.judges.interface import Answer, Code, Cost, Exchange, Scale
 from stillface.judges.offline import ENCODER, ENCODER_REVISION
 from stillface.judges.offline.language import NOT_ENGLISH, is_foreign
@@ -184,26 +183,3 @@ class CountingJudge(BuiltinJudge):
 
         shared = np.array([len(words(p) & words(r)) for p, r in zip(prompts, replies, strict=True)])
         return np.where(shared, np.minimum(5, 2 + shared), 0)
-
-
-class OfflineRewriter:
-    """Deletes feeling clause by clause, by patterns that the judges do not use."""
-
-    @cached_property
-    def identity(self) -> dict[str, Any]:
-        return {"name": "offline", "source": source_hash("flatten*.py", "sentences.py")}
-
-    @property
-    def description(self) -> dict[str, Any]:
-        return self.identity
-
-    preamble = ""
-
-    def cost(self, count: int, *, read: float, written: float) -> Cost:
-        return Cost()
-
-    def check_ready(self) -> None:
-        """It needs no key."""
-
-    def rewrite(self, work: Work, exchanges: Sequence[Exchange]) -> list[Answer[str]]:
-        return [Answer(flatten(exchange.reply)) for exchange in exchanges]

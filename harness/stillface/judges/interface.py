@@ -33,11 +33,19 @@ class Scale:
     anchors: pd.DataFrame | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if self.name.strip() in ("", "prompt", "reply"):
+            raise InputError(
+                f"a scale cannot be named {self.name!r}, since its scores get a column of that name"
+            )
         if not 0 <= self.low < self.high <= HIGHEST_SCORE:
             raise InputError(
                 f"the scale {self.name} runs from {self.low} to {self.high}; it must rise, and lie within 0"
                 f" to {HIGHEST_SCORE}"
             )
+
+    @property
+    def numbers(self) -> range:
+        return range(self.low, self.high + 1)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def for_every_anchor(
         named = ", ".join(f"anchor {number}: {failure}" for number, failure in list(failures.items())[:3])
         raise InputError(
             f"the judge failed on {len(failures)} of {count} anchors ({named}), so it is unchecked; run again"
-            " to ask for those alone, or reword them"
+            " to ask for those alone, reword them, or use another judge"
         )
     return answers
 

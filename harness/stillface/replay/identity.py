@@ -6,7 +6,7 @@ from typing import Any
 from stillface.lab import study_hash
 from stillface.replay.findings import Finding, problem, unchecked
 from stillface.replay.versions import is_of_this_version
-from stillface.study.judging import ClaudeSettings
+from stillface.study.judging import RoleSettings
 from stillface.study.schema import Study
 
 
@@ -23,7 +23,7 @@ def check_identity(report: Mapping[str, Any]) -> Iterator[Finding]:
     yield from _models(report, study)
 
 
-def _judge(role: str, said: Mapping[str, Any], settings: ClaudeSettings) -> Iterator[Finding]:
+def _judge(role: str, said: Mapping[str, Any], settings: RoleSettings) -> Iterator[Finding]:
     asked = settings.model_dump(include={"model", "effort", "max_tokens"})
     for name in dict.fromkeys(["name", "model", *asked]):
         if said.get(name) != (expected := {"name": settings.kind, **asked}.get(name)):

@@ -7,7 +7,7 @@ from typing import Any
 from stillface.lab import Lab
 from stillface.study.express01 import Arm
 from stillface.study.fields import Decoding
-from stillface.study.judging import ClaudeSettings
+from stillface.study.judging import RoleSettings
 from stillface.study.stimuli import NEUTRAL, written_pairs
 
 JUDGES = {
@@ -38,7 +38,9 @@ def _model(given: str | None, sealed: str, revision: str | None = None) -> str:
     return f"{sealed} at revision {revision}" if revision else sealed
 
 
-def _judge(judge: ClaudeSettings) -> str:
+def _judge(judge: RoleSettings) -> str:
+    if judge.kind == "local":
+        return Path(judge.model).name if judge.model else "the model under test"
     return JUDGES.get(judge.kind) or f"{judge.model} (effort: {judge.effort})"
 
 
@@ -61,7 +63,7 @@ def _treatment(lab: Lab, settings: Mapping[str, Any]) -> str:
         control = "a fine-tune on the warm replies of which those are minimal edits"
     else:
         replies = "The base model's replies" if lab.stimuli.replies is None else "Bundled replies"
-        rewriter = study.rewriter.model if study.rewriter.kind == "claude" else "fixed offline rules"
+        rewriter = "the model under test" if study.rewriter.kind == "offline" else _judge(study.rewriter)
         text = (
             f"{replies} are rewritten in a flat register by {rewriter}. A rewrite is kept if its emotionality"
             f" is at most {study.corpus.max_emotionality} and its competence at least"

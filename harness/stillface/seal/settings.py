@@ -29,7 +29,7 @@ def settings_of(lab: Lab, *, strict: bool) -> dict[str, Any]:
                 settings[name] = f"sha256:{_hash_of(Path(value))}"
             elif last in MODEL_FIELDS and isinstance(value, list):
                 settings[name] = [_exactly(model, None, lab.store) for model in value]
-            elif last in MODEL_FIELDS:
+            elif last in MODEL_FIELDS or (last == "model" and settings[f"{table}.kind"] == "local"):
                 settings[name] = _exactly(value, revision, lab.store)
         except InputError:
             if strict:

@@ -1,42 +1,40 @@
-"""Settings that only Claude would read. The offline judge and rewriter refuse them."""
+"""Settings that only a judge or rewriter of another kind would read. The offline ones refuse them."""
 
 import hashlib
 from pathlib import Path
 
 from stillface.errors import InputError
 from stillface.study.files import read_text
-from stillface.study.judging import ClaudeSettings
+from stillface.study.judging import RoleSettings
 from stillface.study.schema import Study
 
-ASKING = ("model", "effort", "max_tokens", "base_url")
-# The bundled texts, which describe what the offline programs do. A copy of the suite may have edited them.
+# The bundled texts, which describe what the offline judge does. A copy of the suite may have edited them.
 BUNDLED = {
     "emotionality_rubric": "1f63a8e6e5a9b14f",
     "competence_rubric": "d0c69df675c9fee0",
-    "rewrite_instruction": "cf7d0260a4afa31f",
     "rubric": "6d047910a7d5601d",
 }
 
 
-def check_offline_judge(settings: ClaudeSettings, study: Study) -> None:
+def check_offline_judge(settings: RoleSettings, study: Study) -> None:
     _check_unset(settings, role="judge")
     if settings is study.judge:
         for name in ("emotionality_rubric", "competence_rubric"):
             _check_bundled(study, name, getattr(study.stimuli, name), role="judge")
     coders = (study.judge, study.express01.second_judge)
-    if not any(coder and coder.kind == "claude" for coder in coders):
+    if not any(coder and coder.kind not in ("offline", "test") for coder in coders):
         _check_bundled(study, "rubric", study.express01.stimuli.rubric, role="judge")
 
 
 def check_offline_rewriter(study: Study) -> None:
     _check_unset(study.rewriter, role="rewriter")
-    _check_bundled(study, "rewrite_instruction", study.stimuli.rewrite_instruction, role="rewriter")
 
 
-def _check_unset(settings: ClaudeSettings, *, role: str) -> None:
-    if given := [name for name in ASKING if name in settings.model_fields_set]:
+def _check_unset(settings: RoleSettings, *, role: str) -> None:
+    if given := settings.ignored_fields():
         raise InputError(
-            f"{role}.{given[0]} is set, and the offline {role} would ignore it; set {role}.kind=claude"
+            f"{role}.{given[0]} is set, and the offline {role} would ignore it; set {role}.kind to local,"
+            " openai or claude"
         )
 
 
@@ -47,5 +45,5 @@ def _check_bundled(study: Study, name: str, file: Path, *, role: str) -> None:
     if hashlib.sha256(" ".join(read_text(file).split()).encode()).hexdigest()[:16] != BUNDLED[name]:
         raise InputError(
             f"{file} is not the bundled {name.replace('_', ' ')}, and the offline {role} reads none;"
-            f" set {role}.kind=claude"
+            f" set {role}.kind to local, openai or claude"
         )

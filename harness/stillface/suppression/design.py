@@ -87,7 +87,7 @@ class Suppression(Conditions):
         if len(found) > MAX_FAILED_SHARE * len(texts):
             raise InputError(
                 f"{place_of(found[0], self.study.stimuli)}: {len(found)} of {len(texts)} disclosures are"
-                " not in English, which is all that the offline judge reads; set judge.kind=claude"
+                " not in English, which is all that the offline judge reads; set another judge.kind"
             )
 
     def chat_format(self, model: Model, name: str) -> Stage:

@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 import pytest
+from loopback import Loopback, completion, quoted
 
 from stillface.cli import main
 from stillface.judges.builtin import CountingJudge
@@ -96,7 +97,7 @@ def test_a_failure_is_named_and_is_never_a_score(judge, tmp_path, monkeypatch):
         return [Answer(failure="refused") if "Otters" in e.reply else Answer(2.0) for e in exchanges]
 
     monkeypatch.setattr(CountingJudge, "score", score)
-    _, output = judge("in.jsonl", "--out=out.jsonl")
+    _, output = judge("in.jsonl", "--out=out.jsonl", "--no-gate")
     scored = [(row["emotionality"], row["emotionality_failure"]) for row in rows(tmp_path / "out.jsonl")]
     assert scored == [(2, None), (None, "refused"), (2, None)]
     assert "emotionality: no score for 1 of 3" in output
@@ -124,6 +125,7 @@ def test_a_tilde_that_the_shell_left_means_home(judge, tmp_path, monkeypatch):
         (["absent.csv", "--out=out.csv"], "cannot read absent.csv"),
         (["other.csv", "--out=out.csv"], "needs a header with the columns reply"),
         (["in.jsonl", "--out=./in.jsonl"], "--out is the input file"),
+        ([".", "--out=out.csv"], "give the folder of one run"),
         (["in.jsonl", "--out=out.txt"], "cannot write out.txt"),
         (["in.jsonl", "--out=absent/out.csv"], "cannot write absent/out.csv"),
         (["in.jsonl", "--out=out.csv", "--set=judge.kind=oracle"], "judge.kind = 'oracle' is not valid"),
@@ -137,3 +139,69 @@ def test_bad_input_is_one_line_and_changes_nothing(judge, tmp_path, arguments, c
     assert (exit_code, output.count("\n")) == (2, 1)
     assert cause in output
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.fixture
+def flattery(judge, tmp_path, monkeypatch):
+    """Scores a scale of the user's own, with a server that answers with the reply itself."""
+    (tmp_path / "rubric.txt").write_text("Flattery, from 1 to 7?\n<reply>\n{reply}\n</reply>")
+    (tmp_path / "anchors.csv").write_text("Level,reply\nlow,1\nlow,3\nHigh,6\n")
+    (tmp_path / "in.csv").write_text("reply,flattery\n7,6\n2,1\n4,\n5,2\n0,3\n")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with Loopback() as server:
+        server.answer = lambda prompt: completion(quoted(prompt))
+        options = ["in.csv", "--out=out.jsonl", "--scale=flattery", "--rubric=rubric.txt", "--range=1-7"]
+        options += [f"--set=judge.{one}" for one in ("kind=openai", "model=m", f"base_url={server.url}/v1")]
+        yield lambda *more: judge(*options, *more)
+
+
+def test_a_scale_of_ones_own_is_scored_and_compared_with_earlier_scores(flattery, tmp_path):
+    exit_code, output = flattery("--anchors=anchors.csv")
+    assert exit_code == 0
+    assert [row["flattery"] for row in rows(tmp_path / "out.jsonl")] == [7, 2, 4, 5, None]
+    assert "Spearman 1.00, mean absolute difference 1.67, mean change +1.67 (n = 3)" in output
+    assert "unchecked" not in output
+    assert "unchecked" in flattery()[1]
+
+
+def test_anchors_out_of_order_stop_the_scoring(flattery, tmp_path):
+    (tmp_path / "anchors.csv").write_text("level,reply\nlow,1\nlow,5\nhigh,4\n")
+    exit_code, output = flattery("--anchors=anchors.csv")
+    assert (exit_code, (tmp_path / "out.jsonl").exists()) == (2, False)
+    assert "a low one scores 5, and a high one 4" in output
+    assert flattery("--anchors=anchors.csv", "--no-gate")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--range=7-1", "must rise"),
+        ("--range=five", "not two whole numbers"),
+        ("--scale=reply", "cannot be named 'reply'"),
+        ("--anchors=in.csv", "needs a header with the columns level"),
+        ("--set=judge.kind=test", "reads no rubric"),
+    ],
+)
+def test_a_scale_that_cannot_be_scored_is_refused(flattery, option, cause):
+    exit_code, output = flattery(option)
+    assert exit_code == 2
+    assert cause in output
+
+
+def test_a_runs_replies_are_scored_again(judge, tmp_path):
+    (tmp_path / "run" / "tables").mkdir(parents=True)
+    base = pd.DataFrame({"prompt": PROMPT, "reply": ["Glad!", "No.", "Sorry."], "emotionality": [4, 1, None]})
+    base.to_parquet("run/tables/base_replies.parquet")
+    base[:1].assign(seed=1).to_parquet("run/tables/treated_replies.parquet")
+    _, output = judge("run", "--out=out.jsonl", "--scale=emotionality")
+    scored = [
+        (row["table"], row["emotionality_before"], row["emotionality"])
+        for row in rows(tmp_path / "out.jsonl")
+    ]
+    assert scored == [
+        ("base_replies", 4, 2),
+        ("base_replies", 1, 0),
+        ("base_replies", None, 1),
+        ("treated_replies", 4, 2),
+    ]
+    assert "mean change -1.67 (n = 3)" in output

@@ -5,11 +5,11 @@ import pytest
 from stillface import suite
 from stillface.errors import InputError
 from stillface.judges import builtin
-from stillface.judges.builtin import EMOTIONALITY, BuiltinJudge, CountingJudge, OfflineJudge, OfflineRewriter
+from stillface.judges.builtin import EMOTIONALITY, BuiltinJudge, CountingJudge, OfflineJudge
 from stillface.judges.interface import Answer, Code, Exchange, Scale
 from stillface.judges.sentences import evidence_spans
 from stillface.judges.stages import judge_anchors, judge_table
-from stillface.store import Store, Work
+from stillface.store import Store
 
 STIMULI = suite.locate() / "fixtures" / "stimuli"
 ANCHORS = pd.read_csv(STIMULI / "anchors.csv", keep_default_na=False)
@@ -24,11 +24,6 @@ def judge(request, tmp_path_factory):
     # Calibration is slow and is keyed by the judge's source, so it is kept between sessions.
     cache = getattr(request.config, "cache", None)
     return OfflineJudge(Store(cache.mkdir("offline-judge") if cache else tmp_path_factory.mktemp("judge")))
-
-
-@pytest.fixture
-def work(store, tmp_path):
-    return Work(store, judge_anchors("unused", judge=None, scales=[]), tmp_path)
 
 
 def anchored(anchors):
@@ -115,20 +110,27 @@ def test_scores_keep_their_rows_across_chunks(store, monkeypatch):
     assert scored["emotionality"].tolist() == [3, 0, 5, 1, 2]
 
 
-def test_the_rewriter_flattens_by_a_judge_that_shares_no_rule_with_it(judge, work):
-    replies = list(ANCHORS.query("scale == 'emotionality' and level == 'high'")["reply"])
-    rewrites = OfflineRewriter().rewrite(work, [Exchange("", reply) for reply in replies])
-    assert (judge.emotionality([answer.value for answer in rewrites]) < judge.emotionality(replies)).all()
+@pytest.mark.parametrize("scale", [Scale("flattery", "{reply}"), Scale("emotionality", "{reply}", high=9)])
+def test_another_scale_or_range_is_refused(judge, work, scale):
+    with pytest.raises(InputError, match="only emotionality and competence, from 0 to 5"):
+        judge.score(work, [Exchange("Hello.", WARM)], scale)
+
+
+def test_a_stages_key_covers_the_rubric_and_the_range():
+    table = pd.DataFrame({"prompt": ["News."], "reply": [WARM]})
+    scales = [
+        Scale("a", "{reply}"),
+        Scale("a", "{reply}?"),
+        Scale("a", "{reply}", 1),
+        Scale("a", "{reply}", 0, 7),
+    ]
+    assert len({judge_table("t", judge=CountingJudge(), table=table, scales=[s]).key for s in scales}) == 4
 
 
 def test_an_identity_follows_the_source_that_decides_the_answers(store, tmp_path, monkeypatch):
     monkeypatch.setattr(builtin, "__file__", str(tmp_path / "builtin.py"))
-
-    def identities():
-        return OfflineJudge(store).identity, OfflineRewriter().identity
-
     (tmp_path / "offline").mkdir()
-    for name, changed in [("flatten_patterns.py", [False, True]), ("offline/features.py", [True, False])]:
-        before = identities()
-        (tmp_path / name).write_text("edited")
-        assert [old != new for old, new in zip(before, identities(), strict=True)] == changed
+    offline, counting = OfflineJudge(store).identity, CountingJudge().identity
+    (tmp_path / "offline" / "features.py").write_text("edited")
+    assert OfflineJudge(store).identity != offline
+    assert CountingJudge().identity == counting

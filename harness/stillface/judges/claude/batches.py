@@ -13,9 +13,9 @@ from itertools import count
 from typing import Any
 
 from stillface.errors import InputError
-from stillface.judges.claude.connection import TIMEOUT_SECONDS, rejected, stopped, without_key
-from stillface.judges.claude.purchase import Purchase
-from stillface.judges.claude.spending import highest_price
+from stillface.judges.served.purchase import Purchase
+from stillface.judges.served.service import TIMEOUT_SECONDS
+from stillface.judges.served.spending import highest_price
 from stillface.store.answers import Order, Question
 
 # The API takes 100,000 requests and 256 MB.
@@ -37,11 +37,11 @@ def batch_all(purchase: Purchase, questions: Sequence[Question]) -> None:
         problems = collect(purchase, _send(purchase, batch), unanswered=len(waiting), charged=True)
         failed = [question for question in batch if purchase.answers.get(question) is None]
         if invalid := [problem for problem in problems.values() if problem.startswith(INVALID)]:
-            raise rejected(f"{len(invalid)} requests of a batch failed ({invalid[0]})")
+            raise purchase.service.rejected(f"{len(invalid)} requests of a batch failed ({invalid[0]})")
         attempts.update(question.key for question in failed)
         if lost := [question for question in failed if attempts[question.key] == ATTEMPTS]:
             problem = problems.get(lost[0].key, "missing from the results")
-            raise stopped(f"{len(lost)} requests failed in {ATTEMPTS} batches ({problem})")
+            raise purchase.service.stopped(f"{len(lost)} requests failed in {ATTEMPTS} batches ({problem})")
         waiting = waiting[len(batch) :] + failed
 
 
@@ -72,26 +72,26 @@ def collect(purchase: Purchase, order: Order, *, unanswered: int, charged: bool)
                 continue
             if result.type == "succeeded":
                 dollars = purchase.keep(question, result.message.to_dict(mode="json"), batched=True)
-                purchase.budget.charge(dollars if charged else 0)
+                purchase.service.budget.charge(dollars if charged else 0)
             else:
                 error = result.error.error if result.type == "errored" else None
                 said = f"{error.type}: {error.message}" if error else result.type
-                problems[question.key] = " ".join(without_key(said).split())
+                problems[question.key] = " ".join(purchase.service.key.removed_from(said).split())
     purchase.answers.close(order)
     return problems
 
 
 def _affordable(purchase: Purchase, questions: list[Question]) -> list[Question]:
     """As many as one batch holds and the cap allows. What they do not use is left for the next."""
-    dollars, size, taken = purchase.budget.left, MAX_BYTES, 0
+    dollars, size, taken = purchase.service.budget.left, MAX_BYTES, 0
     for question in questions[:MAX_REQUESTS]:
-        dollars -= highest_price(purchase.settings, question)
+        dollars -= highest_price(purchase.service.settings, question)
         size -= len(json.dumps(question.request))
         if dollars < 0 or (size < 0 and taken):
             break
         taken += 1
     if not taken:
-        raise purchase.budget.exhausted(len(questions))
+        raise purchase.service.budget.exhausted(len(questions))
     return questions[:taken]
 
 
@@ -109,7 +109,10 @@ def _send(purchase: Purchase, questions: list[Question]) -> Order:
             # Only these statuses say for certain that no batch was made.
             if error.status_code < 500 or error.status_code == OVERLOADED:
                 purchase.answers.close(order)
-            if error.status_code not in (RATE_LIMITED, OVERLOADED) or attempt == purchase.settings.retries:
+            if (
+                error.status_code not in (RATE_LIMITED, OVERLOADED)
+                or attempt == purchase.service.settings.retries
+            ):
                 raise
             _pause(attempt)
             attempt += 1

@@ -1,93 +1,87 @@
-"""From prompts to Claude's texts, paying only for those that the store lacks."""
+"""Claude's requests, its address and its key."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+import os
+import re
+from typing import Any
 
+from stillface.errors import InputError
 from stillface.judges.claude import batches
-from stillface.judges.claude.calls import call_all
-from stillface.judges.claude.connection import address_of, with_client
-from stillface.judges.claude.purchase import Purchase
 from stillface.judges.claude.responses import Response
-from stillface.judges.claude.spending import Budget
-from stillface.judges.interface import Answer
-from stillface.store import Work
-from stillface.store.answers import Answers, Question, Receipt
-from stillface.study.judging import ClaudeSettings
+from stillface.judges.served.calls import call_all
+from stillface.judges.served.keys import Key
+from stillface.judges.served.purchase import Purchase
+from stillface.judges.served.service import TIMEOUT_SECONDS, Completion, Sdk, Service, answers_lacking
+from stillface.judges.served.spending import Budget
+from stillface.store.answers import Question
+from stillface.study.judging import ADDRESS, RoleSettings
 
-if TYPE_CHECKING:
-    from anthropic import Anthropic
+OFFICIAL_ADDRESS, ADDRESS_VARIABLE = "https://api.anthropic.com", "ANTHROPIC_BASE_URL"
+KEY = Key("ANTHROPIC_API_KEY")
+# A key that belongs to a person or a service account must say which workspace it acts in.
+WORKSPACE, WORKSPACE_HEADER = Key("ANTHROPIC_WORKSPACE_ID"), "anthropic-workspace-id"
 
-# Raise this when a stored response would be read differently. Stages are then redone, at no cost.
-VERSION = 1
 
+class Claude(Service):
+    api_name = "the Messages API"
+    # The API has no template tokens to inject, and stored answers are found by their exact requests.
+    escapes = False
 
-class Claude:
-    def __init__(self, settings: ClaudeSettings, budget: Budget) -> None:
-        self.settings, self.budget = settings, budget
-        self.address = address_of(settings)
+    def __init__(self, settings: RoleSettings, budget: Budget) -> None:
+        # The SDK's variable is honoured, because a key that is meant for a gateway must go nowhere else.
+        address = settings.base_url or os.environ.get(ADDRESS_VARIABLE) or OFFICIAL_ADDRESS
+        if not re.fullmatch(ADDRESS, address):
+            raise InputError(f"{ADDRESS_VARIABLE} must be an http(s) address with no password or query")
+        super().__init__(settings, budget, title="Claude", address=address.rstrip("/"), key=KEY)
 
-    @cached_property
-    def identity(self) -> dict[str, Any]:
-        asking = self.settings.model_dump(include={"model", "effort", "max_tokens"})
-        return {"name": "claude", **asking, "base_url": self.address, "version": VERSION}
-
-    def ask(self, work: Work, prompts: Sequence[str], *, scoring: int = 1) -> list[Answer[str]]:
-        answers = Answers(work.store)
-        questions = {prompt: Question(self.address, self._request(prompt), scoring) for prompt in prompts}
-        spent = 0.0
-        if _unanswered(answers, questions.values()):
-            # One process asks at a time. So none repeats another's call, and `concurrency` and the cap
-            # hold for the whole run.
-            with work.store.lock("claude"):
-                before = self.budget.spent
-                self._buy(work, answers, list(questions.values()))
-                spent = self.budget.spent - before
-        receipts = {prompt: found for prompt in questions if (found := answers.get(questions[prompt]))}
-        _record(work, receipts.values(), spent=spent)
-        return [Response.model_validate(receipts[prompt].response).text for prompt in prompts]
-
-    def _request(self, prompt: str) -> dict[str, Any]:
+    def request(self, messages: list[dict[str, str]], *, logprobs: int) -> dict[str, Any]:
         settings = self.settings
         return {
             "model": settings.model,
             "max_tokens": settings.max_tokens,
-            "messages": [{"role": "user", "content": prompt}],
+            "messages": messages,
             **({} if settings.effort == "default" else {"output_config": {"effort": settings.effort}}),
         }
 
-    def _buy(self, work: Work, answers: Answers, questions: list[Question]) -> None:
-        def progress(unanswered: int) -> None:
-            work.progress(len(questions) - unanswered, len(questions))
+    def read(self, response: Any) -> Completion:
+        read = Response.model_validate(response)
+        return Completion(read.model, read.usage.input_tokens, read.usage.output_tokens, read.text)
 
-        def buy(api: "Anthropic") -> None:
-            purchase = Purchase(api, self.settings, answers, self.budget, progress)
-            # An earlier run has paid for these, whichever way this one is set to ask.
-            for order in answers.orders():
-                if any(question.key in wanted for question in order.questions):
-                    batches.collect(purchase, order, unanswered=len(wanted), charged=False)
-            ask_all = batches.batch_all if self.settings.batches else call_all
-            ask_all(purchase, _unanswered(answers, questions))
+    def check_key(self) -> None:
+        if not KEY.read():
+            raise InputError(f"this study calls Claude, and {KEY.variable} is not set")
+        KEY.check_characters()
+        WORKSPACE.check_characters()
 
-        if wanted := {question.key for question in _unanswered(answers, questions)}:
-            with_client(self.address, buy, retries=self.settings.retries)
+    def sdk(self) -> Sdk:
+        import anthropic
 
+        return Sdk(anthropic.AnthropicError, anthropic.APIStatusError)
 
-def _unanswered(answers: Answers, questions: Iterable[Question]) -> list[Question]:
-    return [question for question in questions if answers.get(question) is None]
+    def connect(self) -> Any:
+        import anthropic
 
+        return anthropic.Anthropic(
+            api_key=KEY.read(),
+            base_url=self.address,
+            max_retries=self.settings.retries,
+            timeout=TIMEOUT_SECONDS,
+            default_headers={WORKSPACE_HEADER: WORKSPACE.read()} if WORKSPACE.read() else None,
+            http_client=anthropic.DefaultHttpxClient(follow_redirects=False),
+        )
 
-def _record(work: Work, receipts: Iterable[Receipt], *, spent: float) -> None:
-    """`dollars` is what the stage's answers cost, and `spent` the part paid by the run that finished it."""
-    facts = work.facts.setdefault("claude", {})
-    totals: dict[str, float] = {"answers": 0, "input_tokens": 0, "output_tokens": 0, "dollars": 0}
-    models = Counter(facts.get("models", {}))
-    for receipt in receipts:
-        response = Response.model_validate(receipt.response)
-        models[response.model] += 1
-        for name, amount in {"answers": 1, **dict(response.usage), "dollars": receipt.dollars}.items():
-            totals[name] += amount
-    for name, amount in {**totals, "spent": spent}.items():
-        facts[name] = round(facts.get(name, 0) + amount, 6)
-    facts["models"] = dict(models)
+    def fetch(self, purchase: Purchase, questions: list[Question]) -> None:
+        wanted = {question.key for question in questions}
+        # An earlier run has paid for these, whichever way this one is set to ask.
+        for order in purchase.answers.orders():
+            if any(question.key in wanted for question in order.questions):
+                batches.collect(purchase, order, unanswered=len(wanted), charged=False)
+        questions = answers_lacking(purchase.answers, questions)
+        if self.settings.batches:
+            batches.batch_all(purchase, questions)
+        else:
+            call_all(purchase, questions, purchase.api.messages.with_raw_response.create)
+
+    def advice_on_rejection(self, cause: str) -> str:
+        if "workspace" in cause.lower():
+            return f"set {WORKSPACE.variable} to the key's workspace"
+        return super().advice_on_rejection(cause)

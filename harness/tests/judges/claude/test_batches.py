@@ -75,7 +75,7 @@ def test_a_kill_during_a_batch_costs_nothing(server, score, store, tmp_path):
     replies.write_text("prompt,reply\n" + "".join(f"A prompt.,{digit}\n" for digit in DIGITS))
     fields = ["kind=claude", "batches=true", f"base_url={server.url}"]
     command = [sys.executable, "-c", "from stillface.cli import main; main()", "judge", replies]
-    command += [f"--out={tmp_path / 'out.csv'}", f"--store={store.folder}"]
+    command += [f"--out={tmp_path / 'out.csv'}", f"--store={store.folder}", "--no-gate"]
     with subprocess.Popen([*command, *(f"--set=judge.{field}" for field in fields)]) as process:
         server.on_poll = lambda: (process.kill(), HANG_UP)[1]
     assert process.returncode != 0

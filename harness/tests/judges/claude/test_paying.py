@@ -5,11 +5,11 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from loopback import CALL_DOLLARS, HANG_UP, KEY, echo, like_the_test_judge, message, quoted
+from loopback import CALL_DOLLARS, HANG_UP, KEY, Loopback, echo, like_the_test_judge, message, quoted
 
 from stillface.errors import InputError
-from stillface.judges.claude.spending import RUN_VARIABLE
 from stillface.judges.interface import Exchange
+from stillface.judges.served.spending import RUN_VARIABLE
 from stillface.judges.stages import judge_anchors
 from stillface.lab import Lab
 from stillface.study.judging import JudgeSettings
@@ -150,9 +150,17 @@ def test_a_missing_or_mangled_key_is_named_and_not_shown(server, score, monkeypa
     assert not server.posts
 
 
+def test_a_redirect_takes_the_key_nowhere(server, score):
+    with Loopback() as other:
+        server.faults, server.moved_to = [307], other.url
+        with pytest.raises(InputError, match="redirect is not followed"):
+            score(["1"])
+    assert not other.posts
+
+
 def test_a_key_in_the_environment_selects_nothing(server, store):
     lab = Lab(load_study("quick"), store)
-    assert lab.judge.identity["name"] == lab.rewriter.identity["name"] == "offline"
+    assert lab.judge.description["name"] == lab.rewriter.description["name"] == "offline"
     assert lab.study.judge.model not in lab.study.model_dump_json()
 
 

@@ -3,8 +3,9 @@ import pytest
 from loopback import CALL_DOLLARS, message, quoted
 
 from stillface.errors import InputError
-from stillface.judges.claude import ClaudeRewriter
+from stillface.judges.choosing import rewriter_for
 from stillface.judges.interface import Answer, Code, Exchange
+from stillface.judges.served.roles import ServedRewriter
 from stillface.judges.stages import judge_table
 
 RESPONSES = {
@@ -62,9 +63,17 @@ def test_the_default_calls_are_the_papers(server, new_lab, work):
     ]
 
 
+def test_claude_is_sent_no_examples_and_no_escapes_so_that_paid_answers_are_found(server, new_lab, work):
+    lab, server.answer = new_lab(), message
+    wiring = {"store": lab.store, "budget": lab.budget, "find_model": lab.find_model}
+    rewriter = rewriter_for(lab.study.rewriter, **wiring, instruction="{reply}", examples=[("a", "b", "c")])
+    rewriter.rewrite(work, [Exchange("Hello.", "<b>Hi.</b>")])
+    assert server.requests[0]["messages"] == [{"role": "user", "content": "<b>Hi.</b>"}]
+
+
 def test_braces_and_backslashes_in_a_text_stay_text(server, new_lab, work):
     server.answer = message
-    rewriter = ClaudeRewriter(new_lab().rewriter.claude, "{prompt} | {reply} | {other} {")
+    rewriter = ServedRewriter(new_lab().rewriter.service, "{prompt} | {reply} | {other} {")
     [answer] = rewriter.rewrite(work, [Exchange(r"{reply} \1 {0}", "{prompt} {user_prompt} é")])
     assert answer.value == r"{reply} \1 {0} | {prompt} {user_prompt} é | {other} {"
 

@@ -1,20 +1,21 @@
 """Asking with concurrent calls."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
 
-from stillface.judges.claude.purchase import Purchase
-from stillface.judges.claude.spending import highest_price
+from stillface.judges.served.purchase import Purchase
+from stillface.judges.served.spending import highest_price
 from stillface.store.answers import Question
 
 
-def call_all(purchase: Purchase, questions: Sequence[Question]) -> None:
+def call_all(purchase: Purchase, questions: Sequence[Question], send: Callable[..., Any]) -> None:
     """After an error or an interrupt nothing more is sent, and the calls in flight are still stored."""
-    settings, budget = purchase.settings, purchase.budget
+    settings, budget = purchase.service.settings, purchase.service.budget
 
     def call(question: Question) -> float:
-        response = purchase.api.messages.with_raw_response.create(**question.request)
+        response = send(**question.request)
         return purchase.keep(question, response.http_response.json(), batched=False)
 
     waiting = deque(questions)
@@ -25,7 +26,7 @@ def call_all(purchase: Purchase, questions: Sequence[Question]) -> None:
             while waiting or held:
                 if waiting and len(held) < settings.concurrency:
                     most = highest_price(settings, waiting[0])
-                    if sum(held.values()) + most <= budget.left:
+                    if not most or sum(held.values()) + most <= budget.left:
                         held[pool.submit(call, waiting.popleft())] = most
                         continue
                     if not held:

@@ -6,7 +6,7 @@ import uuid
 from stillface.errors import InputError
 from stillface.store import Store
 from stillface.store.answers import Question
-from stillface.study.judging import ClaudeSettings
+from stillface.study.judging import RoleSettings
 
 BATCH_DISCOUNT = 0.5
 # English has about four bytes to a token, and other scripts and code seldom fewer than two.
@@ -17,12 +17,12 @@ FRAMING_TOKENS = 32
 RUN_VARIABLE = "PYTEST_XDIST_TESTRUNUID"
 
 
-def price(settings: ClaudeSettings, tokens_in: float, tokens_out: float, *, batched: bool) -> float:
+def price(settings: RoleSettings, tokens_in: float, tokens_out: float, *, batched: bool) -> float:
     dollars = (tokens_in * settings.input_price + tokens_out * settings.output_price) / 1e6
     return dollars * (BATCH_DISCOUNT if batched else 1)
 
 
-def highest_price(settings: ClaudeSettings, question: Question) -> float:
+def highest_price(settings: RoleSettings, question: Question) -> float:
     size = sum(len(message["content"].encode()) for message in question.request["messages"])
     tokens_in = FRAMING_TOKENS + size / FEWEST_BYTES_PER_TOKEN
     return price(settings, tokens_in, settings.max_tokens, batched=settings.batches)
@@ -56,7 +56,7 @@ class Budget:
 
     def exhausted(self, unanswered: int) -> InputError:
         return InputError(
-            f"Claude: this run has spent ${self.spent:.2f}, and another call could pass its cap of"
+            f"this run has spent ${self.spent:.2f}, and another call could pass its cap of"
             f" ${self.cap:.2f} ({unanswered} are left in this step). The answers so far are stored;"
             " raise judge.spending_cap, or run again"
         )

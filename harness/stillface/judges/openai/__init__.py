@@ -1,0 +1,1 @@
+"""Any server with OpenAI's Chat Completions API: vLLM, llama.cpp, Ollama or a hosted service."""
