@@ -25,8 +25,7 @@ from stillface.study.judging import RoleSettings
 VERSION = 1
 # It does not fit in the model's context. Cutting it would judge another text.
 TOO_LONG = "too_long"
-# An answer is begun for the model, so that a number comes next. Without this, SmolLM2-1.7B misplaces some of
-# the bundled anchors.
+# An answer is begun for the model, so that a number comes next, and not a preamble.
 BEFORE_SCORE = "Score: "
 # A coder's is begun in the JSON that its rubric asks for.
 BEFORE_INTENSITY, BEFORE_EVIDENCE = '{"intensity": ', ', "evidence": ['
