@@ -1,4 +1,4 @@
-"""The two judges that read no rubric: the offline one, and one for tests."""
+"""The two judges that read no rubric: the offline one, and one for tests, with its rewriter."""
 
 import re
 from collections.abc import Sequence
@@ -183,3 +183,26 @@ class CountingJudge(BuiltinJudge):
 
         shared = np.array([len(words(p) & words(r)) for p, r in zip(prompts, replies, strict=True)])
         return np.where(shared, np.minimum(5, 2 + shared), 0)
+
+
+class CueDeleter:
+    """For tests: a rewriter that deletes the words which the test judge counts."""
+
+    preamble = ""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return CountingJudge().identity
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return self.identity
+
+    def cost(self, count: int, *, read: float, written: float) -> Cost:
+        return Cost()
+
+    def check_ready(self) -> None:
+        """It needs no key."""
+
+    def rewrite(self, work: Work, exchanges: Sequence[Exchange]) -> list[Answer[str]]:
+        return [Answer(CountingJudge.CUES.sub("", exchange.reply)) for exchange in exchanges]

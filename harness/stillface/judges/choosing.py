@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from stillface.errors import InputError
-from stillface.judges.builtin import CountingJudge, OfflineJudge
+from stillface.judges.builtin import CountingJudge, CueDeleter, OfflineJudge
 from stillface.judges.claude.client import Claude
 from stillface.judges.interface import Judge, Rewriter
 from stillface.judges.local import LocalJudge, LocalRewriter, OfflineRewriter
@@ -49,6 +49,8 @@ def rewriter_for(
         return ServedRewriter(Claude(settings, budget), instruction)
     if settings.kind == "openai":
         return ServedRewriter(OpenAI(settings, budget), instruction, examples)
+    if settings.kind == "test":
+        return CueDeleter()
     kind = LocalRewriter if settings.kind == "local" else OfflineRewriter
     return kind(
         settings, partial(find_model, _model_settings(settings)), instruction=instruction, examples=examples

@@ -11,7 +11,7 @@ from typing import Any
 
 from stillface.errors import InputError
 from stillface.judges import prompts
-from stillface.judges.builtin import CountingJudge
+from stillface.judges.builtin import CueDeleter
 from stillface.judges.interface import Answer, Code, Cost, Exchange, Scale
 from stillface.judges.prompts import Example
 from stillface.judges.reading import HIGHEST_INTENSITY, weighted_score
@@ -209,12 +209,10 @@ class OfflineRewriter(LocalRewriter):
 
     @property
     def identity(self) -> dict[str, Any]:
-        return CountingJudge().identity if self._rehearses else super().identity
+        return CueDeleter().identity if self._rehearses else super().identity
 
     def cost(self, count: int, *, read: float, written: float) -> Cost:
         return Cost() if self._rehearses else super().cost(count, read=read, written=written)
 
     def rewrite(self, work: Work, exchanges: Sequence[Exchange]) -> list[Answer[str]]:
-        if self._rehearses:
-            return [Answer(CountingJudge.CUES.sub("", exchange.reply)) for exchange in exchanges]
-        return super().rewrite(work, exchanges)
+        return CueDeleter().rewrite(work, exchanges) if self._rehearses else super().rewrite(work, exchanges)

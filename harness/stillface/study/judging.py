@@ -107,6 +107,6 @@ class JudgeSettings(RoleSettings):
 
 class RewriterSettings(RoleSettings):
     # "offline" is the model under test, with these defaults.
-    kind: Literal["offline", "local", "openai", "claude"]
+    kind: Literal["offline", "test", "local", "openai", "claude"]
     effort: Effort = "default"
     max_tokens: Tokens = 3000

@@ -143,8 +143,10 @@ def _anchored(value: Any, folder: Path, key: str = "", table: str = "") -> Any:
     """Make paths absolute, since each is relative to the place where it was written."""
     if isinstance(value, dict):
         # A local judge's `model` may be a folder. A server's is a name, whatever folders there are.
-        alias: dict[str, str] = {"model": "id"} if value.get("kind", "local") == "local" else {}
-        return {name: _anchored(inner, folder, alias.get(name, name), key) for name, inner in value.items()}
+        alias = {"model": "id"} if value.get("kind", "local") == "local" else {}
+        return {
+            name: _anchored(inner, folder, str(alias.get(name, name)), key) for name, inner in value.items()
+        }
     if isinstance(value, list):
         return [_anchored(inner, folder, key, table) for inner in value]
     if isinstance(value, str) and value:

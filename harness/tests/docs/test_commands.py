@@ -22,6 +22,7 @@ UNRUN = {
     r"^systemd-run ": "it needs a systemd session",
     r"ssh=| -n auto": "it needs other hosts, or GPUs",
     r"^export ANTHROPIC_API_KEY=|^pytest .*kind=claude": "judges/claude/ runs a session on a loopback server",
+    r"judge\.kind=(local|openai)": "it needs a chat model; judges/ tests both kinds",
     r"judges\.offline\.validation": "it downloads the encoder",
 }
 

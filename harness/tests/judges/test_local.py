@@ -144,6 +144,20 @@ def test_a_judge_of_its_own_is_keyed_by_its_weights_and_planned_at_no_price(shel
     assert own.judge.model in plan.models
 
 
+def test_the_offline_rewriter_is_the_model_under_test_unless_that_is_random(shelf, work, tmp_path):
+    lab, exchanges = lab_of(shelf, "rewriter.kind=offline"), [Exchange("Hello.", "Call them!")]
+    assert lab.rewriter.rewrite(work, exchanges) == [Answer("Call them")]
+    with lab.model.open() as network:
+        network.model.save_pretrained(tmp_path / "saved")
+    lab.model.chat.tokenizer.save_pretrained(tmp_path / "saved")
+    offline, named = (
+        lab_of(shelf, f"model.id={tmp_path / 'saved'}", f"rewriter.kind={kind}")
+        for kind in ("offline", "local")
+    )
+    assert digest(offline.rewriter) == digest(named.rewriter) != digest(lab.rewriter)
+    assert offline.rewriter.rewrite(work, exchanges) == [Answer(failure="max_tokens")]
+
+
 def test_a_folder_is_relative_to_the_study_that_names_it(tmp_path):
     (tmp_path / "mine").mkdir()
     served = 'kind = "openai"\nbase_url = "http://127.0.0.1/v1"'
