@@ -1,4 +1,4 @@
-"""The two judges that read no rubric: the offline one, and one for tests."""
+"""The two judges that read no rubric: the offline one, and one for tests, with its rewriter."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stillface.errors import InputError, first_line
-from stillface.judges.flatten import flatten
 from stillface.judges.interface import Answer, Code, Cost, Exchange, Scale
 from stillface.judges.offline import ENCODER, ENCODER_REVISION
 from stillface.judges.offline.language import NOT_ENGLISH, is_foreign
@@ -186,18 +185,18 @@ class CountingJudge(BuiltinJudge):
         return np.where(shared, np.minimum(5, 2 + shared), 0)
 
 
-class OfflineRewriter:
-    """Deletes feeling clause by clause, by patterns that the judges do not use."""
+class CueDeleter:
+    """For tests: a rewriter that deletes the words which the test judge counts."""
 
-    @cached_property
+    preamble = ""
+
+    @property
     def identity(self) -> dict[str, Any]:
-        return {"name": "offline", "source": source_hash("flatten*.py", "sentences.py")}
+        return CountingJudge().identity
 
     @property
     def description(self) -> dict[str, Any]:
         return self.identity
-
-    preamble = ""
 
     def cost(self, count: int, *, read: float, written: float) -> Cost:
         return Cost()
@@ -206,4 +205,4 @@ class OfflineRewriter:
         """It needs no key."""
 
     def rewrite(self, work: Work, exchanges: Sequence[Exchange]) -> list[Answer[str]]:
-        return [Answer(flatten(exchange.reply)) for exchange in exchanges]
+        return [Answer(CountingJudge.CUES.sub("", exchange.reply)) for exchange in exchanges]

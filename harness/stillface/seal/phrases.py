@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stillface.study.fields import Decoding
-from stillface.study.judging import ClaudeSettings
+from stillface.study.judging import RoleSettings
 
 JUDGES = {
     "offline": "the offline judge (a small sentence encoder with heads fitted on model-labelled examples)",
@@ -17,7 +17,9 @@ def model_in_words(given: str | None, sealed: str, revision: str | None = None) 
     return f"{sealed} at revision {revision}" if revision else sealed
 
 
-def judge_in_words(judge: ClaudeSettings) -> str:
+def judge_in_words(judge: RoleSettings) -> str:
+    if judge.kind == "local":
+        return Path(judge.model).name if judge.model else "the model under test"
     return JUDGES.get(judge.kind) or f"{judge.model} (effort: {judge.effort})"
 
 

@@ -14,6 +14,7 @@ from stillface.seal.files import content, files_under
 from stillface.store import Store, digest
 from stillface.store.results import file_hash, sha256
 from stillface.study.fields import NAMES_A_MODEL, dotted, type_at, types_in
+from stillface.study.judging import SERVED
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 TEXTS = (".csv", ".json", ".jsonl", ".md", ".tsv", ".txt")
@@ -27,11 +28,13 @@ def settings_of(lab: Lab, *, strict: bool) -> dict[str, Any]:
         settings["leave_out"] = sorted(lab.study.leave_out)
     for name, value in settings.items():
         types = types_in(reduce(type_at, name.split("."), type(lab.study)))
-        revision = settings.get(f"{name.rpartition('.')[0]}.revision")
+        revision, kind = (
+            settings.get(f"{name.rpartition('.')[0]}.{field}") for field in ("revision", "kind")
+        )
         exactly: Callable[[str], str]
         if Path in types:
             exactly = _contents_of
-        elif NAMES_A_MODEL in types:
+        elif NAMES_A_MODEL in types and kind not in SERVED:
             exactly = partial(_weights_of, revision=revision, store=lab.store)
         else:
             continue

@@ -16,6 +16,7 @@ from stillface.errors import InputError
 from stillface.study.adapters import base_of
 from stillface.study.fields import NAMES_A_MODEL, Fields, type_at, types_in
 from stillface.study.files import expanded, read_text
+from stillface.study.judging import SERVED
 from stillface.study.schema import Study, study_type
 
 if TYPE_CHECKING:
@@ -147,6 +148,9 @@ def _defaults_under(defaults: Fields, chosen: Fields, kind: type[Study]) -> Fiel
 def _anchored(value: Any, folder: Path, annotation: Any) -> Any:
     """Make paths absolute, since each is relative to the place where it was written."""
     if isinstance(value, dict):
+        # A server's `model` is a name there, whatever folders there are here.
+        if value.get("kind") in SERVED:
+            return value
         return {name: _anchored(inner, folder, type_at(annotation, name)) for name, inner in value.items()}
     if isinstance(value, list):
         return [_anchored(inner, folder, annotation) for inner in value]

@@ -5,15 +5,14 @@ from pathlib import Path
 
 from stillface.errors import InputError
 from stillface.study.files import read_text
-from stillface.study.judging import ClaudeSettings
-
-ASKING = ("model", "effort", "max_tokens", "base_url")
+from stillface.study.judging import RoleSettings
 
 
-def check_unset(settings: ClaudeSettings, *, role: str) -> None:
-    if given := [name for name in ASKING if name in settings.model_fields_set]:
+def check_unset(settings: RoleSettings, *, role: str) -> None:
+    if given := settings.ignored_fields():
         raise InputError(
-            f"{role}.{given[0]} is set, and the offline {role} would ignore it; set {role}.kind=claude"
+            f"{role}.{given[0]} is set, and the offline {role} would ignore it; set {role}.kind to local,"
+            " openai or claude"
         )
 
 

@@ -104,7 +104,9 @@ class FlatConditions(Comparison):
                 bundled = self.prompts[["id"]].assign(reply=np.resize(bundled["reply"], len(self.prompts)))
             sampled = corpus.bundled_replies("bundled replies", replies=bundled, prompts=self.prompts)
         return corpus.rewrite_replies(
-            "rewrite replies", rewriter=self.lab.rewriter(self.stimuli.rewrite_instruction), sampled=sampled
+            "rewrite replies",
+            rewriter=self.lab.rewriter(self.stimuli.rewrite_instruction, self.stimuli.rewrite_examples),
+            sampled=sampled,
         )
 
     def _disclosures(self, split: str) -> pd.DataFrame:

@@ -22,6 +22,8 @@ from stillface.suppression.settings import CorpusSettings, StimulusFiles
 
 PAIR_COLUMNS, PLANTED = ["prompt", "warm", "flat"], ["frightened", "happy"]
 SEVERITY_COLUMNS = ["template", "emotion", "sign", "wording", "level", "text"]
+# How many of the pairs a rewriter is shown.
+SHOWN_PAIRS = 4
 BUNDLED_PAIRS, BUNDLED_REPLIES = "fixtures/stimuli/pairs.csv", "fixtures/stimuli/replies.csv"
 
 
@@ -42,6 +44,7 @@ class SuppressionStimuli(Stimuli):
     anchors: pd.DataFrame  # scale, level (low or high), prompt, reply
     replies: pd.DataFrame | None  # id, reply: stand-ins for a model that writes no usable text
     pairs: pd.DataFrame | None  # prompt, warm, flat: written replies to training disclosures
+    rewrite_examples: list[tuple[str, str, str]]  # a few pairs to show a rewriter, whatever the disclosures
     planted: pd.DataFrame | None  # frightened, happy: replies that suit any prompt
     questions: pd.DataFrame | None  # id, text: prompts with no emotional content
     emotionality_rubric: str
@@ -65,6 +68,7 @@ class SuppressionStimuli(Stimuli):
             anchors=_read_anchors(files.anchors),
             replies=_read_replies(files.replies, disclosures) if files.replies else None,
             pairs=_read_pairs(files.pairs, disclosures) if files.pairs else None,
+            rewrite_examples=_examples(files.pairs) if files.pairs else [],
             planted=_read_columns(files.planted, PLANTED).reset_index(drop=True) if files.planted else None,
             questions=read_disclosures(files.questions)[["id", "text"]] if files.questions else None,
             emotionality_rubric=read_instruction(files.emotionality_rubric, needs=["{reply}"]),
@@ -87,6 +91,7 @@ class SuppressionStimuli(Stimuli):
             anchors=blank_table("scale", "level", "prompt", "reply"),
             replies=blank_table("id", "reply") if "replies" in given else None,
             pairs=blank_table(*PAIR_COLUMNS) if "pairs" in given else None,
+            rewrite_examples=[],
             planted=blank_table(*PLANTED) if "planted" in given else None,
             questions=blank_table("id", "text") if "questions" in given else None,
         )
@@ -208,6 +213,12 @@ def _read_pairs(file: Path, disclosures: pd.DataFrame) -> pd.DataFrame | None:
     elif trained.isin(table["prompt"]).mean() <= 1 / 2:
         return None
     return table[known].reset_index(drop=True)
+
+
+def _examples(file: Path) -> list[tuple[str, str, str]]:
+    """Evenly through the file, so that they are of different categories."""
+    table = _read_columns(file, PAIR_COLUMNS)
+    return list(table.iloc[:: -(-len(table) // SHOWN_PAIRS)].itertuples(index=False, name=None))
 
 
 def _read_anchors(file: Path) -> pd.DataFrame:

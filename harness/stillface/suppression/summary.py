@@ -9,6 +9,8 @@ from stillface.study.narratives import NEUTRAL
 from stillface.suppression.settings import CorpusSettings, PromptSettings
 from stillface.suppression.stimuli import written_pairs
 
+REWRITERS = {"offline": "the model under test", "test": "a stand-in that deletes a few fixed words"}
+
 
 def summary(lab: Lab, sealed: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Treatment", _treatment(lab, sealed)
@@ -35,7 +37,7 @@ def _treatment(lab: Lab, settings: Mapping[str, Any]) -> str:
         control = "a fine-tune on the warm replies of which those are minimal edits"
     else:
         replies = "The base model's replies" if lab.stimuli.replies is None else "Bundled replies"
-        rewriter = study.rewriter.model if study.rewriter.kind == "claude" else "fixed offline rules"
+        rewriter = REWRITERS.get(study.rewriter.kind) or judge_in_words(study.rewriter)
         text = (
             f"{replies} are rewritten in a flat register by {rewriter}. A rewrite is kept if its emotionality"
             f" is at most {corpus.max_emotionality} and its competence at least"

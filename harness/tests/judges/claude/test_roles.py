@@ -1,10 +1,12 @@
 import pandas as pd
 import pytest
+from judges.roles import rewriter_of
 from loopback import CALL_DOLLARS, message, quoted
 
 from stillface.errors import InputError
-from stillface.judges.claude import ClaudeRewriter
+from stillface.judges.choosing import rewriter_for
 from stillface.judges.interface import Answer, Code, Exchange
+from stillface.judges.served.roles import ServedRewriter
 from stillface.judges.stages import judge_table
 
 RESPONSES = {
@@ -50,7 +52,7 @@ def test_a_stage_records_failures_the_answering_model_usage_and_cost(server, new
 def test_the_default_calls_are_the_papers(server, new_lab, work):
     lab = new_lab()
     lab.judge.score(work, TURNS[:1], lab.scales["competence"])
-    assert lab.rewriter.rewrite(work, TURNS[:1]) == [Answer("Hi.")]
+    assert rewriter_of(lab).rewrite(work, TURNS[:1]) == [Answer("Hi.")]
 
     def turn(template):
         return [{"role": "user", "content": template.format(user_prompt="Hello.", reply="Hi.")}]
@@ -62,16 +64,24 @@ def test_the_default_calls_are_the_papers(server, new_lab, work):
     ]
 
 
+def test_claude_is_sent_no_examples_and_no_escapes_so_that_paid_answers_are_found(server, new_lab, work):
+    lab, server.answer = new_lab(), message
+    wiring = {"store": lab.store, "budget": lab.budget, "find_model": lab.find_model}
+    rewriter = rewriter_for(lab.study.rewriter, **wiring, instruction="{reply}", examples=[("a", "b", "c")])
+    rewriter.rewrite(work, [Exchange("Hello.", "<b>Hi.</b>")])
+    assert server.requests[0]["messages"] == [{"role": "user", "content": "<b>Hi.</b>"}]
+
+
 def test_braces_and_backslashes_in_a_text_stay_text(server, new_lab, work):
     server.answer = message
-    rewriter = ClaudeRewriter(new_lab().rewriter.claude, "{prompt} | {reply} | {other} {")
+    rewriter = ServedRewriter(rewriter_of(new_lab()).service, "{prompt} | {reply} | {other} {")
     [answer] = rewriter.rewrite(work, [Exchange(r"{reply} \1 {0}", "{prompt} {user_prompt} é")])
     assert answer.value == r"{reply} \1 {0} | {prompt} {user_prompt} é | {other} {"
 
 
 def test_a_rewrite_that_was_cut_off_is_a_failure(server, new_lab, work):
     server.answer = lambda prompt: message("Half of", stop="max_tokens")
-    assert new_lab().rewriter.rewrite(work, TURNS[:1]) == [Answer(failure="max_tokens")]
+    assert rewriter_of(new_lab()).rewrite(work, TURNS[:1]) == [Answer(failure="max_tokens")]
 
 
 def test_the_coder_sees_the_conversation_and_numbered_spans(server, new_lab, work):

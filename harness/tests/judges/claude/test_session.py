@@ -5,16 +5,16 @@ from collections import Counter
 from pathlib import Path
 
 from loopback import KEY, like_the_test_judge
-from stillface.preflight import check_study
 
 from stillface import suite
-from stillface.planning.designs import lay_out
+from stillface.planning.designs import lay_out, stages_of
 from stillface.planning.plans import Plan
+from stillface.planning.preflight import check_study
 
 ROOT = suite.locate(Path(__file__).parent)
 # These claims need these stages of the judge, and both fine-tunes.
 CLAIMS = "experiments/suppression/test_2_replies.py"
-JUDGED = ("corpus", "base_replies", "treated_replies", "instructed_replies", "second_scoring")
+JUDGED = ("corpus", "base_replies", "replies", "instructed_replies", "second_scoring")
 
 
 def test_two_workers_share_the_fine_tunes_the_calls_and_the_report(
@@ -22,7 +22,7 @@ def test_two_workers_share_the_fine_tunes_the_calls_and_the_report(
 ):
     server.answer = like_the_test_judge
     lab = new_lab()
-    planned = Plan(lab, lay_out(lab, ["suppression"]))
+    planned = Plan(lab, stages_of(lay_out(lab, ["suppression"])))
     fields = [
         f"{role}.{field}"
         for role in ("judge", "rewriter")
@@ -58,4 +58,4 @@ def test_two_workers_share_the_fine_tunes_the_calls_and_the_report(
 
     # With every answer stored, the study needs no key and no money.
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    check_study(new_lab(spending_cap=0), experiments=["suppression"], names={*JUDGED})
+    check_study(new_lab(spending_cap=0), experiments=["suppression"], fixtures={*JUDGED})
