@@ -90,7 +90,7 @@ class Lab:
         return self.judge_for(self.study.judge)
 
     def judge_for(self, settings: JudgeSettings) -> Judge:
-        if settings.kind == "offline":
+        if settings.kind in ("none", "offline"):
             check_unset(settings, role="judge")
         return judge_for(settings, store=self.store, budget=self.budget, find_model=self.find_model)
 

@@ -3,7 +3,6 @@
 import os
 import re
 import runpy
-import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -69,17 +68,17 @@ def listed_in(conftest: Mapping[str, Any]) -> list["Experiment"]:
     return list(listed)
 
 
-def copy_to(folder: Path) -> None:
-    """Write an editable copy of the suite. Nothing is overwritten."""
+def copy_to(folder: Path, files: Mapping[Path, bytes] | None = None) -> None:
+    """Write an editable copy of the bundled suite, or of one with these files. Nothing is overwritten."""
     try:
         if taken := [part for part in PARTS if os.path.lexists(folder / part)]:
             raise InputError(f"{folder} already has {', '.join(taken)}; choose another folder")
         folder.mkdir(parents=True, exist_ok=True)
         # Copied aside first, so that a full disk leaves no half of a suite to block the next try.
         with tempfile.TemporaryDirectory(dir=folder) as draft:
-            for file in _files(locate()):
+            for file, data in (files or files_of(locate())).items():
                 (draft / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(locate() / file, draft / file)
+                (draft / file).write_bytes(data)
             for part in PARTS:
                 Path(draft, part).rename(folder / part)
         if not os.path.lexists(folder / ".gitignore"):
@@ -88,11 +87,11 @@ def copy_to(folder: Path) -> None:
         raise InputError(f"cannot write the suite in {folder}: {error.strerror}") from None
 
 
-def _files(root: Path) -> list[Path]:
+def files_of(root: Path) -> dict[Path, bytes]:
     """The seal stays behind: the copy is its owner's to seal."""
     found = [file for part in PARTS for file in (root / part, *(root / part).rglob("*")) if file.is_file()]
     files = [file.relative_to(root) for file in found if file.suffix not in (".pyc", ".lock")]
-    return [file for file in files if not file.is_relative_to(PREREGISTRATIONS)]
+    return {file: (root / file).read_bytes() for file in files if not file.is_relative_to(PREREGISTRATIONS)}
 
 
 def without_home(value: Any, root: Path) -> Any:

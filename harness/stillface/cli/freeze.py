@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from stillface import suite
-from stillface.cli.options import ModelName, Overrides, Sham, StudyName, Treated, at_home
+from stillface.cli.options import Checkpoints, ModelName, Overrides, Sham, StudyName, System, Treated, at_home
 from stillface.errors import InputError
 from stillface.seal import freezing
 from stillface.seal.document import data_statement
@@ -21,6 +21,8 @@ def freeze(
     model: ModelName = None,
     treated: Treated = None,
     sham: Sham = None,
+    system: System = None,
+    checkpoints: Checkpoints = None,
     overrides: Overrides = None,
     amend: Annotated[
         str | None, Option(metavar="REASON", help="Amend the study's seal. The earlier seal is kept.")
@@ -41,7 +43,14 @@ def freeze(
             "there is no suite here to seal; go to its folder, or make one with `stillface init`"
         )
     resolved = load_study(
-        study, model=model, treated=treated or (), sham=sham, overrides=overrides or (), root=root
+        study,
+        model=model,
+        treated=treated or (),
+        sham=sham,
+        system=system,
+        checkpoints=checkpoints,
+        overrides=overrides or (),
+        root=root,
     )
     frozen = freezing.freeze(
         resolved,

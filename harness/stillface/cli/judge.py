@@ -96,7 +96,7 @@ def _scales(
         if span or name not in known:
             raise InputError(f"the study has {' and '.join(known)}; another scale or range needs --rubric")
         return [replace(known[name], anchors=read_anchors(anchors, name)) if anchors else known[name]]
-    if lab.study.judge.kind in ("offline", "test"):
+    if lab.study.judge.kind in ("none", "offline", "test"):
         raise InputError(
             f"the {lab.study.judge.kind} judge reads no rubric; set judge.kind to local, openai or claude"
         )

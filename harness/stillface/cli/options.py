@@ -26,6 +26,13 @@ Treated = Annotated[
     Option("--treated", metavar="ID|DIR", help="Your own adapter or checkpoint; repeat it for seeds."),
 ]
 Sham = Annotated[str | None, Option("--sham", metavar="ID|DIR", help="Your own control fine-tune.")]
+System = Annotated[
+    str | None, Option("--system", metavar="TEXT", help="The treatment is this system prompt.")
+]
+Checkpoints = Annotated[
+    str | None,
+    Option("--checkpoints", metavar="DIR", help="The treatment is this run's checkpoint-N folders."),
+]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any field of the study.")]
 StoreFolder = Annotated[
     Path | None,

@@ -1,15 +1,28 @@
 """`stillface plan`."""
 
 from collections.abc import Iterator
+from contextvars import copy_context
+from typing import Annotated, Literal
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from typer import Option
 
-from stillface.cli.options import ModelName, Overrides, Sham, StoreFolder, StudyName, Treated, open_store
+from stillface.cli.options import (
+    Checkpoints,
+    ModelName,
+    Overrides,
+    Sham,
+    StoreFolder,
+    StudyName,
+    System,
+    Treated,
+    open_store,
+)
 from stillface.errors import InputError
 from stillface.lab import Lab
-from stillface.models.machines import memory_of, rates_for
+from stillface.models.machines import MACHINES, PLANNED, memory_of, rates_for
 from stillface.planning.designs import lay_out, stages_of
 from stillface.planning.plans import Plan
 from stillface.store.costs import Load
@@ -21,15 +34,34 @@ def plan(
     model: ModelName = None,
     treated: Treated = None,
     sham: Sham = None,
+    system: System = None,
+    checkpoints: Checkpoints = None,
     overrides: Overrides = None,
     store: StoreFolder = None,
+    device: Annotated[
+        Literal["h100", "laptop"] | None,
+        Option(help="Plan for one 80 GB H100, or a 16 GB laptop, and not this machine."),
+    ] = None,
 ) -> None:
     """Show a study's stages, which are cached, and the time, memory, API calls and cost of the rest."""
-    resolved = load_study(study, model=model, treated=treated or (), sham=sham, overrides=overrides or ())
-    lab = Lab(resolved, open_store(store))
+    resolved = load_study(
+        study,
+        model=model,
+        treated=treated or (),
+        sham=sham,
+        system=system,
+        checkpoints=checkpoints,
+        overrides=overrides or (),
+    )
+    context = copy_context()
+    context.run(PLANNED.set, MACHINES[device] if device else None)
+    context.run(_show, Lab(resolved, open_store(store)))
+
+
+def _show(lab: Lab) -> None:
     planned = Plan(lab, stages_of(lay_out(lab)))
     Console(markup=False, highlight=False, emoji=False).print(_table(planned))
-    print(*_notes(planned), *resolved.left_out.values(), sep="\n", flush=True)
+    print(*_notes(planned), *lab.study.left_out.values(), sep="\n", flush=True)
     if obstacles := list(planned.obstacles()):
         raise InputError("\nerror: ".join(obstacles))
 
@@ -65,7 +97,7 @@ def _notes(planned: Plan) -> Iterator[str]:
     yield "\nThese are estimates. Replies are taken to run to their cap. Downloads and loading are extra."
     for device in sorted({model.device for model in planned.models}):
         memory = memory_of(device)
-        yield f"Times are scaled from {rates_for(device).machine}. This {device} has {memory / 1e9:.1f} GB."
+        yield f"Times are scaled from {rates_for(device).machine}. The {device} has {memory / 1e9:.1f} GB."
         if planned.total.memory > memory:
             yield (
                 "The peak is above that. It depends on the weights, training.batch_size,"

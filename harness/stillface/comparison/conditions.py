@@ -15,6 +15,7 @@ from stillface.models.checkpoints import Checkpoint
 from stillface.models.handles import Model
 from stillface.models.stages import fine_tune, sample_replies
 from stillface.store import Stage
+from stillface.study.adapters import step_of
 
 if TYPE_CHECKING:
     from stillface.lab import Lab
@@ -52,26 +53,53 @@ class Conditions(ABC):
     def own_checkpoints(self) -> dict[str, Checkpoint]:
         """The user's treatments and sham, by the names that the study gives them."""
         treatment = self.study.treatment
-        names = [*treatment.treated, *filter(None, [treatment.sham])]
+        return self._found([*treatment.treated, *filter(None, [treatment.sham])], recorded_as="treatments")
+
+    @cached_property
+    def step_checkpoints(self) -> dict[str, Checkpoint]:
+        """Those of a series, in the order of training."""
+        if not self.study.treatment.steps:
+            raise NotRun("the treatment is not a series; give one with --checkpoints")
+        # Two steps may hold the same weights, as when the learning rate is 0.
+        return self._found(self.study.treatment.steps, recorded_as="steps", distinct=False)
+
+    def _found(
+        self, names: Sequence[str], *, recorded_as: str, distinct: bool = True
+    ) -> dict[str, Checkpoint]:
         found = self.lab.look_up(
-            lambda: find_treatments(self.base_model, names, self.all_texts),
-            in_replay=partial(_recorded_treatments, experiment=self.name, names=names),
+            lambda: find_treatments(self.base_model, names, self.all_texts, distinct=distinct),
+            in_replay=partial(_recorded_treatments, path=(self.name, recorded_as), names=names),
         )
         return dict(zip(names, found, strict=True))
 
     @cached_property
     def treated_models(self) -> list[Model]:
-        if names := self.study.treatment.treated:
-            return [self.base_model.treated_with(self.own_checkpoints[name]) for name in names]
+        """One for each seed. Of a series, the last step."""
+        treatment = self.study.treatment
+        if treatment.system:
+            return [self.base_model.instructed(treatment.system)]
+        if treatment.treated:
+            return [self.base_model.treated_with(self.own_checkpoints[name]) for name in treatment.treated]
         pairs = self.examples(sham=False)
-        return [self.tuned(f"fine-tune {seed}", pairs, seed) for seed in range(self.study.treatment.seeds)]
+        return [self.tuned(f"fine-tune {seed}", pairs, seed) for seed in range(treatment.seeds)]
+
+    @cached_property
+    def step_models(self) -> dict[int, Model]:
+        return {
+            step_of(name): self.base_model.treated_with(one) for name, one in self.step_checkpoints.items()
+        }
 
     @cached_property
     def sham_model(self) -> Model:
         """The user's control, or a fine-tune like our first on examples that lack the treatment."""
-        if name := self.study.treatment.sham:
-            return self.base_model.treated_with(self.own_checkpoints[name])
-        if self.study.treatment.treated:
+        treatment = self.study.treatment
+        if treatment.sham_system:
+            return self.base_model.instructed(treatment.sham_system)
+        if treatment.sham:
+            return self.base_model.treated_with(self.own_checkpoints[treatment.sham])
+        if treatment.system:
+            raise NotRun("the system prompt has no control; give one with --set=treatment.sham_system=TEXT")
+        if treatment.treated:
             raise NotRun("your own treatment needs your own control fine-tune; give it with --sham")
         return self.tuned("sham fine-tune", self.examples(sham=True))
 
@@ -120,10 +148,20 @@ class Conditions(ABC):
             "treated_replies", [self.samples(f"treated {seed}", model) for seed, model in models]
         )
 
+    @cached_property
+    def sham_replies(self) -> Stage:
+        return self.judged("sham_replies", self.samples("sham", self.sham_model))
 
-def _recorded_treatments(run: "StandIns", *, experiment: str, names: Sequence[str]) -> list[Checkpoint]:
+    @cached_property
+    def series_replies(self) -> Stage:
+        """Its `seed` column counts the steps from 0, as in the series' other stages."""
+        models = self.step_models.items()
+        return self.judged("series_replies", [self.samples(f"step {step}", model) for step, model in models])
+
+
+def _recorded_treatments(run: "StandIns", *, path: tuple[str, str], names: Sequence[str]) -> list[Checkpoint]:
     """A run that never reached its treatments does not describe them."""
-    said = run.record.get(experiment, {}).get("treatments", [])
+    said = run.record.get(path[0], {}).get(path[1], [])
     if len(said) != len(names):
         return [run.checkpoint(name, "") for name in names]
     return [run.checkpoint(one["id"], one["revision"], adapts=one["kind"] == "adapter") for one in said]

@@ -1,7 +1,7 @@
 """The instrument, the readings and their nulls, as a graph of stages."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -50,13 +50,6 @@ class Comparison(Conditions):
             self.layers = [ready.origin.layer]
         else:
             self.layers = settings.candidates(self.base_model.checkpoint.depth)
-        self.narrative_states = capture_texts(
-            "capture narratives, base",
-            model=self.base_model,
-            texts=list(self.narratives["text"]),
-            layers=self.layers,
-            skip=settings.skip_tokens,
-        )
 
     @property
     @abstractmethod
@@ -66,6 +59,23 @@ class Comparison(Conditions):
     @property
     def labels(self) -> pd.DataFrame:
         return self.narratives[["emotion", "split"]]
+
+    @cached_property
+    def narrative_states(self) -> Stage:
+        return capture_texts(
+            "capture narratives, base",
+            model=self.base_model,
+            texts=list(self.narratives["text"]),
+            layers=self.layers,
+            skip=self.study.basis.skip_tokens,
+        )
+
+    def check_treatments(self) -> None:
+        """Raise `InputError` if the models cannot be compared, or the ready basis read. No weights load."""
+        self.own_checkpoints  # noqa: B018
+        chat_checks.refuse_unfollowable(self.base_model)
+        if self.ready_basis:
+            self.lab.store.ensure([self.ready_basis])
 
     def chat_format(self, model: Model, name: str) -> Stage:
         return describe_chat(f"{name} chat format", model=model)
@@ -86,12 +96,15 @@ class Comparison(Conditions):
 
     @cached_property
     def batching_check(self) -> Stage:
+        return self._batching_check(texts=_spread(self.narratives["text"]))
+
+    def _batching_check(self, *, texts: list[str]) -> Stage:
         return check_batching(
             "batching_check",
             model=self.base_model,
             basis=self.basis,
             prompts=_spread(self.prompts["prompt"]),
-            texts=_spread(self.narratives["text"]),
+            texts=texts,
             skip=self.study.basis.skip_tokens,
         )
 
@@ -138,6 +151,36 @@ class Comparison(Conditions):
     @cached_property
     def treated_readings(self) -> Stage:
         return self.readings("treated_readings", self.treated_states)
+
+    @cached_property
+    def sham_states(self) -> Stage:
+        return self.states("sham", self.sham_model)
+
+    @cached_property
+    def sham_readings(self) -> Stage:
+        return self.readings("sham_readings", self.sham_states)
+
+    @cached_property
+    def sham_null(self) -> Stage:
+        return self.null_of("sham_null", self.sham_states)
+
+    # A series of checkpoints. The base model is read once, and each adapter is switched on in turn.
+
+    @cached_property
+    def series_states(self) -> list[Stage]:
+        return [self.states(f"step {step}", model) for step, model in self.step_models.items()]
+
+    @cached_property
+    def series_readings(self) -> Stage:
+        return self.readings("series_readings", self.series_states)
+
+    @cached_property
+    def series_null(self) -> Stage:
+        return self.null_of("series_null", self.series_states, shuffled=not self.ready_basis)
+
+    def series_stages(self) -> Iterator[Stage]:
+        if self.study.treatment.steps:
+            yield from (self.series_readings, self.series_null, self.base_replies, self.series_replies)
 
     # Building blocks, also for conditions of your own
 

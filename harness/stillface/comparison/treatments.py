@@ -41,7 +41,9 @@ BOOKKEEPING = {
 }
 
 
-def find_treatments(base: Model, names: Sequence[str], texts: Sequence[str] = ()) -> list[Checkpoint]:
+def find_treatments(
+    base: Model, names: Sequence[str], texts: Sequence[str] = (), *, distinct: bool = True
+) -> list[Checkpoint]:
     """The checkpoints of these names, each comparable with the base and no two alike. Loads no model.
 
     A tokenizer may have added tokens, if none of `texts` would use one.
@@ -50,7 +52,7 @@ def find_treatments(base: Model, names: Sequence[str], texts: Sequence[str] = ()
     for treatment in found:
         if problem := _mismatch(base, treatment, texts):
             raise InputError(f"{treatment.name} cannot be compared with {base.checkpoint.name}: {problem}")
-    for one, other in combinations(found, 2):
+    for one, other in combinations(found, 2) if distinct else ():
         if one.revision == other.revision or _same_weights(base.store, one, other, tolerance=0):
             raise InputError(f"{one.name} and {other.name} are the same checkpoint; give each only once")
     return found

@@ -37,7 +37,12 @@ def find_arm(lab: Lab, name: str, arm: Arm) -> Model:
             raise InputError(
                 f"express01.arms.{name} has both id and flat_fine_tune; set flat_fine_tune=false"
             )
-        return Suppression(lab).treated_models[0].instructed(arm.system)
+        treated = Suppression(lab).treated_models[0]
+        if arm.system and treated.system:
+            raise InputError(
+                f"express01.arms.{name}.system would replace the treatment's system prompt; drop it"
+            )
+        return treated.instructed(arm.system or treated.system)
     settings = settings_of(arm, lab.study)
     return (lab.model if settings == lab.study.model else lab.find_model(settings)).instructed(arm.system)
 

@@ -77,11 +77,8 @@ class Express01(Behaviour, FixtureDesign):
         arms = dict(study.table(Express01Settings).arms or ())
         for name, said in report.get("express01", {}).get("arms", {}).items():
             arm = arms.get(name)
-            if (
-                not arm
-                or said["system"] != arm.system
-                or (arm.id and not is_named(said, arm.id, arm.revision))
-            ):
+            system = arm and (arm.system or (study.treatment.system if arm.flat_fine_tune else None))
+            if not arm or said["system"] != system or (arm.id and not is_named(said, arm.id, arm.revision)):
                 yield f"express01.arms.{name} is not the study's"
 
     def __init__(self, lab: Lab) -> None:

@@ -64,6 +64,8 @@ def label_contrasts(labels: np.ndarray) -> np.ndarray:
 
 def neutral_components(neutral: np.ndarray, variance: float) -> np.ndarray:
     """The fewest leading principal components that reach this share of the variance."""
+    if not len(neutral):
+        return neutral
     _, sizes, components = np.linalg.svd(neutral - neutral.mean(axis=0), full_matrices=False)
     power = sizes**2
     return components[np.cumsum(power) - power < variance * power.sum()]

@@ -62,7 +62,7 @@ def check_batching(
     kinds = {"prompt": prompt_spans(model, prompts), "narrative": text_spans(model, texts, skip=skip)}
     tables = []
     with model.open() as network:
-        for kind, spans in kinds.items():
+        for kind, spans in ((kind, spans) for kind, spans in kinds.items() if spans):
             fast, plain = (
                 read(way(network, spans, layers=layers)[:, 0]) for way in (capture, capture_plainly)
             )

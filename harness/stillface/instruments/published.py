@@ -1,15 +1,18 @@
-"""A basis made elsewhere: the authors' `.pt` with its metadata, or a folder from `stillface basis`."""
+"""A basis made elsewhere: the authors' `.pt` with its metadata, or a file or folder of stillface's own."""
 
+import json
 import pickle
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from stillface.errors import InputError
 from stillface.instruments.basis import Basis, Narratives, unit
@@ -19,6 +22,9 @@ from stillface.store import Result, Work, staged
 from stillface.store.results import file_hash
 from stillface.study.files import read_json, validated
 from stillface.study.narratives import emotion_name
+
+# In the header of a file of directions.
+ORIGIN = "origin"
 
 
 class Origin(BaseModel):
@@ -30,7 +36,7 @@ class Origin(BaseModel):
     width: int = Field(validation_alias=AliasChoices("width", "hidden_dim"))
     emotions: list[str] = Field(validation_alias=AliasChoices("emotions", "emotion_order"), min_length=2)
     layer: int = Field(
-        validation_alias=AliasChoices(AliasPath("recipes", "paper", "layer"), "best_layer"), ge=0
+        validation_alias=AliasChoices(AliasPath("recipes", "paper", "layer"), "best_layer", "layer"), ge=0
     )
 
 
@@ -57,13 +63,14 @@ def find_basis(path: Path, *, sha256: str | None, model: Model) -> ReadyBasis:
     file = folder / "paper.safetensors" if folder.is_dir() else path
     if not file.is_file():
         raise InputError(f"basis.file: there is no {file}")
-    if not sha256 and not folder.is_dir():
+    described = _origin_inside(file)
+    if not (sha256 or described or folder.is_dir()):
         raise InputError(f"set basis.sha256 to the SHA-256 that is published for {file.name}")
     found = file_hash(file)
     if sha256 and sha256.strip().lower() != found:
         raise InputError(f"{file} has the SHA-256 {found}, which is not basis.sha256")
-    metadata = folder / "basis.json" if folder.is_dir() else _metadata_beside(file)
-    origin = validated(Origin, read_json(metadata), metadata)
+    metadata = file if described else folder / "basis.json" if folder.is_dir() else _metadata_beside(file)
+    origin = validated(Origin, described or read_json(metadata), metadata)
     if problem := _mismatch(origin, model):
         raise InputError(f"the basis {path} cannot read {model.checkpoint.name}: {problem}")
     return ReadyBasis(file, found, origin)
@@ -93,6 +100,28 @@ def adopt_basis(work: Work, *, directions: Result, captured: Result, narratives:
     states = states_at(captured, directions.facts["layer"])
     predictions = held_out_predictions(Basis(**directions.arrays), states, parts)
     return Result(predictions, directions.arrays, directions.facts)
+
+
+def directions_file(basis: Result, model: Model) -> bytes:
+    """A safetensors file of `directions`, [name, width], whose header says all that `find_basis` needs."""
+    checkpoint = model.checkpoint
+    origin = Origin(
+        model=checkpoint.name if checkpoint.on_hub else short_name(checkpoint.name),
+        revision=checkpoint.revision,
+        adapter=short_name(model.adapter.name) if model.adapter else None,
+        width=checkpoint.width,
+        emotions=basis.facts["emotions"],
+        layer=basis.facts["layer"],
+    )
+    return safetensors.numpy.save(
+        {"directions": basis.arrays["directions"]}, {ORIGIN: origin.model_dump_json()}
+    )
+
+
+def _origin_inside(file: Path) -> Any:
+    with suppress(SafetensorError, ValueError), safe_open(file, framework="numpy") as tensors:
+        return json.loads((tensors.metadata() or {}).get(ORIGIN, "null"))
+    return None
 
 
 def _metadata_beside(file: Path) -> Path:

@@ -161,6 +161,17 @@ def calibrate_judge(work: Work, *, judge: OfflineJudge) -> Result:
     return Result(arrays=calibrate(judge.encoder))
 
 
+class NoJudge(BuiltinJudge):
+    """For a study that names none. An experiment that can do without scores asks it for no scale."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"name": "none"}
+
+    def check_scale(self, scale: Scale) -> None:
+        raise InputError(f"{scale.name} needs a judge, and judge.kind is none")
+
+
 class CountingJudge(BuiltinJudge):
     """For tests: it counts cue words, and the longer words that a reply shares with its prompt."""
 

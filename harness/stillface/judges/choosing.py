@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from stillface.errors import InputError
-from stillface.judges.builtin import CountingJudge, CueDeleter, OfflineJudge
+from stillface.judges.builtin import CountingJudge, CueDeleter, NoJudge, OfflineJudge
 from stillface.judges.claude.client import Claude
 from stillface.judges.interface import Judge, Rewriter
 from stillface.judges.local import LocalJudge, LocalRewriter, OfflineRewriter
@@ -32,6 +32,8 @@ def judge_for(settings: JudgeSettings, *, store: Store, budget: Budget, find_mod
         return ServedJudge(OpenAI(settings, budget), settings.logprobs)
     if settings.kind == "local":
         return LocalJudge(settings, partial(find_model, _model_settings(settings)))
+    if settings.kind == "none":
+        return NoJudge()
     return CountingJudge() if settings.kind == "test" else OfflineJudge(store)
 
 

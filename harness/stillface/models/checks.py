@@ -63,15 +63,17 @@ def check_switch(work: Work, *, base: Model, treated: list[Model]) -> Result:
 
     def logits(model: Model) -> np.ndarray:
         with model.open() as network, torch.no_grad():
-            ids = network.padded([base.chat.prompt(PROMPTS[-1])])
-            return network.logits(network.forward(ids)).float().cpu().numpy()
+            ids = network.padded([base.instructed(model.system).chat.prompt(PROMPTS[-1])])
+            logits = network.logits(network.forward(ids)).float().cpu().numpy()
+        # Under a system prompt, only the last token is at a place that the base's prompt has too.
+        return logits if model.system == base.system else logits[:, -1:]
 
     before = logits(base)
 
     def change(model: Model) -> float:
         # A checkpoint may have added tokens at the end of the vocabulary.
         after = logits(model)
-        return np.abs(after[..., : before.shape[-1]] - before[..., : after.shape[-1]]).max()
+        return np.abs(after[..., : before.shape[-1]] - before[:, -after.shape[1] :, : after.shape[-1]]).max()
 
     rows = [[change(one), change(base)] for one in treated]
     return Result(pd.DataFrame(rows, columns=["change", "residue"]))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from stillface.errors import InputError
 from stillface.models.checkpoints import Checkpoint, find_checkpoint
+from stillface.models.machines import PLANNED
 from stillface.store import Stage, Store
 from stillface.store.code import library_version
 from stillface.store.store import RUNNING
@@ -72,7 +73,7 @@ class Model:
     @property
     def device(self) -> str:
         """ "cpu", "cuda" or "mps", with "auto" resolved."""
-        return _device(self.settings.device)
+        return planned.device if (planned := PLANNED.get()) else _device(self.settings.device)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

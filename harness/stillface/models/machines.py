@@ -1,6 +1,7 @@
 """How much memory a device has, and how fast the machines that were measured are."""
 
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,18 @@ _H100_READING = 103e3 / 7.3 * 24.4e9 * 54 / 64
 GPU = Rates("one H100", _H100_READING, _H100_READING, 640 / 0.17 * 25.6e9, 2.4e12, float32=8)
 
 
+@dataclass(frozen=True)
+class Machine:
+    device: str
+    # In bytes.
+    memory: int
+
+
+MACHINES = {"h100": Machine("cuda", 85_000_000_000), "laptop": Machine("cpu", 16_000_000_000)}
+# The machine that `stillface plan --device` stands in for this one. Nothing is computed while it is set.
+PLANNED: ContextVar[Machine | None] = ContextVar("planned", default=None)
+
+
 def rates_for(device: str) -> Rates:
     return GPU if device == "cuda" else CPU
 
@@ -51,6 +64,8 @@ def memory_limit() -> int | None:
 
 def memory_of(device: str) -> int:
     """All of it, in bytes. What is free changes while other workers start."""
+    if planned := PLANNED.get():
+        return planned.memory
     if device == "cpu":
         return memory_limit() or psutil.virtual_memory().total
     import torch

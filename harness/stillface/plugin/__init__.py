@@ -28,7 +28,9 @@ MARKERS = (
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     option = parser.getgroup("stillface").addoption
-    option("--study", metavar="NAME|FILE", help="default: quick, or own with --model or --treated")
+    option(
+        "--study", metavar="NAME|FILE", help="default: quick, or own with --model, --treated or --checkpoints"
+    )
     option("--model", metavar="ID|DIR", help="another base model")
     option(
         "--treated",
@@ -38,6 +40,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="your own adapter or checkpoint, in place of the fine-tune; repeat it for seeds",
     )
     option("--sham", metavar="ID|DIR", help="your own control fine-tune")
+    option("--system", metavar="TEXT", help="the treatment is this system prompt, and nothing is trained")
+    option("--checkpoints", metavar="DIR", help="the treatment is one training run's checkpoint-N folders")
     option(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="any field of the study; repeatable"
     )

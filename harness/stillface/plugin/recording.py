@@ -95,6 +95,8 @@ class Recorder:
             model=option("model"),
             treated=option("treated"),
             sham=option("sham"),
+            system=option("system"),
+            checkpoints=option("checkpoints"),
             overrides=option("set"),
             root=self.root,
             experiments=self.experiments,
@@ -151,7 +153,9 @@ class Recorder:
 
     def _release(self) -> Lab:
         option = self.config.getoption
-        if given := [name for name in ("study", "model", "treated", "sham") if option(name)]:
+        if given := [
+            name for name in ("study", "model", "treated", "sham", "system", "checkpoints") if option(name)
+        ]:
             raise InputError(f"--release replays what the authors measured, so it takes no --{given[0]}")
         if not option("release"):
             raise InputError("--release was given an empty value")

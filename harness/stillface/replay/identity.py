@@ -44,6 +44,16 @@ def _models(report: Mapping[str, Any], study: Study) -> Iterator[Finding]:
         yield from map(problem, experiment.design.contradictions(report, study))
 
 
+def treatment_contradictions(experiment: str, report: Mapping[str, Any], study: Study) -> Iterator[str]:
+    """For an experiment that describes the user's checkpoints as `treatments`, and a series as `steps`."""
+    treatment = study.treatment
+    asked = {"treatments": [*treatment.treated, *filter(None, [treatment.sham])], "steps": treatment.steps}
+    for field, names in asked.items():
+        said = report.get(experiment, {}).get(field)
+        if said and (len(said) != len(names) or not all(map(is_named, said, names))):
+            yield f"{experiment}.{field} are not the study's: {', '.join(names) or 'it has none'}"
+
+
 def is_named(said: Mapping[str, Any], name: str | None, revision: str | None = None) -> bool:
     """A model's record against a study's `id`, which may be that of an adapter on it, or pin a commit."""
     repository, _, pinned = (name or "").partition("@")

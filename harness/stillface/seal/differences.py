@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stillface.seal.lock import Contents, SealedTest
-from stillface.seal.source import Definition, Source
+from stillface.seal.source import Source
 
 ADDED, CHANGED, REMOVED = "added", "changed", "removed"
 NOUNS = {"exploratory": "exploratory test"}
@@ -65,10 +65,21 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _changed_tests(sealed: Contents, now: Contents, source: Source) -> dict[str, str]:
-    def hash_of(definition: Definition, side: Contents) -> str | None:
-        path, name = definition
-        file = side.files.get(path)
-        return None if file is None else file.definitions.get(name) if name else file.sha256
+    def is_changed(path: str, name: str | None) -> bool:
+        old, new = sealed.files.get(path), now.files[path]
+        if name is None:
+            return not old or old.sha256 != new.sha256
+        if old and name in old.definitions:
+            return old.definitions[name] != new.definitions.get(name)
+        # One that has moved here word for word, and is no longer where it was, is the same.
+        left = (
+            file
+            for other, file in sealed.files.items()
+            if other not in now.files or name not in now.files[other].definitions
+        )
+        return name in new.definitions and all(
+            file.definitions.get(name) != new.definitions[name] for file in left
+        )
 
     changes = _changes(
         *({key: sorted(test.claims.items()) for key, test in side.tests.items()} for side in (sealed, now))
@@ -76,7 +87,7 @@ def _changed_tests(sealed: Contents, now: Contents, source: Source) -> dict[str,
     for key in sealed.tests.keys() & now.tests.keys():
         path, name, *_ = key.split("::")
         used = source.used_by(path, name, is_gate="gate" in now.tests[key].claims.values())
-        if any(hash_of(definition, sealed) != hash_of(definition, now) for definition in used):
+        if any(is_changed(*definition) for definition in used):
             changes[key] = CHANGED
     return {key: changes[key] for key in {**sealed.tests, **now.tests} if key in changes}
 

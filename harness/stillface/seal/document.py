@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 from stillface.lab import Lab
 from stillface.seal.differences import name_of, shown
-from stillface.seal.lock import Contents, Seal, SealedTest, checksum
+from stillface.seal.lock import Contents, Seal, SealedTest
 from stillface.seal.phrases import model_in_words
-from stillface.seal.source import Source, is_test_file
+from stillface.seal.source import Source
 from stillface.suite import LOCK, PREREGISTRATIONS
 
 DECISIONS = """\
@@ -54,16 +54,7 @@ def document(lab: Lab, source: Source, seals: Sequence[Seal]) -> str:
         "## Checking a report against this plan",
         CHECKING,
         "## Every setting",
-        _table(("setting", "value"), {name: shown(value) for name, value in contents.settings.items()}),
-        "## Hashes",
-        _table(
-            ("of", "SHA-256"),
-            {
-                "the library's statistics and stage versions": checksum(contents.analysis),
-                **{f"stimuli: {name}": value for name, value in contents.stimuli.items()},
-                **{path: file.sha256 for path, file in contents.files.items()},
-            },
-        ),
+        _text("; ".join(f"{name} = {shown(value)}" for name, value in contents.settings.items())),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -134,11 +125,8 @@ def _claims(lab: Lab, contents: Contents, source: Source) -> Iterator[str]:
             own = [statement for key in tests for statement in module.definitions.get(key.split("::")[1], [])]
             if helpers := [statement for statement in module.with_helpers(*own) if statement not in own]:
                 yield from ("They use:", _code(module.quote(*helpers)))
-    gates = [(module, found) for module, found in source.gates() if not is_test_file(module.path)]
-    if gates:
-        yield "## The gates' rules"
-    for module, found in gates:
-        yield from (f"In `{module.path}`:", _code(module.quote(*module.with_helpers(*found))))
+    if gates := source.gate_rules():
+        yield from ("## The gates' rules", _code("\n\n".join(gates)))
 
 
 def _claim(key: str, test: SealedTest) -> Iterator[str]:
@@ -164,11 +152,6 @@ def _code(text: str) -> str:
 
 def _bullets(points: Sequence[str]) -> str:
     return "\n".join(f"- {_text(point)}" for point in points)
-
-
-def _table(header: tuple[str, str], rows: dict[str, str]) -> str:
-    lines = [header, ("---", "---"), *rows.items()]
-    return "\n".join("| {} | {} |".format(*(_text(x).replace("|", "\\|") for x in line)) for line in lines)
 
 
 def _text(text: str) -> str:

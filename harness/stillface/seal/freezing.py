@@ -71,7 +71,7 @@ def freeze(study: Study, root: Path, *, reports: Path, store: Path, reason: str 
             seals = [*seals, seal]
         file = root / place_of(study.name, seals)
         if is_new or not file.exists():
-            write_whole(file, document(lab, source, seals))
+            write_whole(file, document(lab, source, seals).encode())
         if is_new:
             try:
                 write_lock(root, {**studies, study.name: seals})

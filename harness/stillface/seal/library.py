@@ -17,7 +17,7 @@ STATISTICS = (
     "statistics",
     *(
         f"comparison/{name}.py"
-        for name in ("conditions", "design", "expression", "nulls", "shifts", "usability")
+        for name in ("conditions", "design", "expression", "nulls", "series", "shifts", "usability")
     ),
     # These judges are programs, so their text is their version.
     *("judges/builtin.py", "judges/sentences.py", "judges/offline"),

@@ -108,12 +108,14 @@ def read_lock(root: Path) -> dict[str, list[Seal]]:
 
 def write_lock(root: Path, studies: dict[str, list[Seal]]) -> None:
     lock = Lock(format=FORMAT, studies={name: _entry(name, studies[name]) for name in sorted(studies)})
-    write_whole(root / LOCK, json.dumps(lock.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n")
+    write_whole(
+        root / LOCK, (json.dumps(lock.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n").encode()
+    )
 
 
-def write_whole(file: Path, text: str) -> None:
+def write_whole(file: Path, data: bytes) -> None:
     try:
-        write_file(file, text.encode())
+        write_file(file, data)
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}") from None
 

@@ -82,11 +82,23 @@ class Source:
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.modules = {path: Module(path, source) for path, source in files.items()}
 
-    def gates(self) -> Iterator[tuple[Module, list[ast.stmt]]]:
-        """Each file that applies gates with `run.gate`, and the definitions that do."""
-        for module in self.modules.values():
-            if gates := [statement for statement in module.tree.body if _applies_a_gate(statement)]:
-                yield module, gates
+    def gate_rules(self) -> list[str]:
+        """The text of each `with run.gate(...)` outside the tests, and of the helpers that they call."""
+        texts: list[str] = []
+        for module in (module for module in self.modules.values() if not is_test_file(module.path)):
+            blocks = [
+                node for node in ast.walk(module.tree) if isinstance(node, ast.With) and _applies_a_gate(node)
+            ]
+            texts += map(module.quote, blocks)
+            called = {
+                node.func.id
+                for block in blocks
+                for node in ast.walk(block)
+                if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+            }
+            for home, name in filter(None, (self.origin(module, one) for one in sorted(called))):
+                texts += map(home.quote, home.with_helpers(*home.definitions.get(name or "", [])))
+        return list(dict.fromkeys(filter(None, texts)))
 
     def used_by(self, path: str, test: str, *, is_gate: bool) -> set[Definition]:
         """The test itself, and every marker, constant, helper and fixture of the suite that it reaches.

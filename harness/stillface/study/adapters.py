@@ -1,5 +1,6 @@
-"""The base model that an adapter names."""
+"""The base model that an adapter names, and the checkpoints that a trainer leaves."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from stillface.errors import InputError, first_line
 from stillface.study.files import read_json
 
 ADAPTER_CONFIG = "adapter_config.json"
+STEP = re.compile(r"checkpoint-(\d+)")
 
 
 def base_of(adapter: str, *, folder: Path | None = None) -> tuple[str, str | None]:
@@ -42,8 +44,21 @@ def point_to_checkpoints(folder: Path) -> None:
     if names := sorted({file.parent.name for file in files}, key=lambda name: (len(name), name)):
         raise InputError(
             f"{folder} holds no model itself, but has the checkpoints {', '.join(names[-5:])};"
-            f" give one, such as {folder / names[-1]}"
+            f" give one, such as {folder / names[-1]}, or give the folder as --checkpoints"
         )
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """One training run's `checkpoint-N` folders, in the order of their steps."""
+    found = [one for one in folder.glob("checkpoint-*") if one.is_dir() and STEP.fullmatch(one.name)]
+    if not found:
+        hint = "; give the folder above it, or use --treated" if STEP.fullmatch(folder.name) else ""
+        raise InputError(f"--checkpoints: {folder} has no folder named checkpoint-N{hint}")
+    return sorted(found, key=step_of)
+
+
+def step_of(checkpoint: Path | str) -> int:
+    return int(str(checkpoint).rpartition("-")[2])
 
 
 def _hub_config(adapter: str) -> Path | None:

@@ -20,6 +20,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Score = Annotated[StrictInt, Field(ge=0, le=5)]
 # A whole number is a block, counted from 0; a decimal is a fraction of the model's depth.
 Layer = Annotated[StrictInt, Field(ge=0)] | Annotated[StrictFloat, Field(ge=0, le=1)]
+Text = Annotated[str, Field(pattern=r"\S")]
 # A hub id or a folder. A seal records the weights behind it, as it records the contents behind a `Path`.
 NAMES_A_MODEL = object()
 ModelName = Annotated[str, NAMES_A_MODEL]

@@ -92,7 +92,7 @@ class RoleSettings(Section):
 
 
 class JudgeSettings(RoleSettings):
-    kind: Literal["offline", "test", "local", "openai", "claude"]
+    kind: Literal["none", "offline", "test", "local", "openai", "claude"]
     rescored: Count = 100
     # For one run: the judge, the rewriter and the coders together.
     spending_cap: Dollars = 20.0

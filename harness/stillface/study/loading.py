@@ -13,11 +13,11 @@ from pydantic import ValidationError
 
 from stillface import suite
 from stillface.errors import InputError
-from stillface.study.adapters import base_of
+from stillface.study.adapters import base_of, checkpoints_in
 from stillface.study.fields import NAMES_A_MODEL, Fields, type_at, types_in
 from stillface.study.files import expanded, read_text
 from stillface.study.judging import SERVED
-from stillface.study.schema import Study, study_type
+from stillface.study.schema import Study, TreatmentSettings, study_type
 
 if TYPE_CHECKING:
     from stillface.experiment import Experiment
@@ -34,6 +34,8 @@ def load_study(
     model: str | None = None,
     treated: Sequence[str] = (),
     sham: str | None = None,
+    system: str | None = None,
+    checkpoints: str | Path | None = None,
     overrides: Sequence[str] = (),
     root: Path | None = None,
     experiments: Sequence["Experiment"] | None = None,
@@ -42,24 +44,46 @@ def load_study(
 
     `root` is the suite's folder, and `experiments` are by default those that its conftest.py lists.
     """
-    if "" in (study, model, sham, *treated):
-        raise InputError("--study, --model, --treated or --sham was given an empty value")
+    if "" in (study, model, sham, system, checkpoints, *treated):
+        raise InputError(
+            "--study, --model, --treated, --sham, --system or --checkpoints was given an empty value"
+        )
     root = root or suite.locate(Path.cwd())
     kind = study_type(*(suite.experiments(root) if experiments is None else experiments))
     studies = root / "fixtures" / "studies"
-    file = _find(str(study or (ROOT_STUDY if model or treated else "quick")), studies, Path.cwd())
+    file = _find(
+        str(study or (ROOT_STUDY if model or treated or checkpoints else "quick")), studies, Path.cwd()
+    )
     options = {"model.id": model, "treatment.treated": list(treated), "treatment.sham": sham}
+    options |= {
+        "treatment.system": system,
+        "treatment.checkpoints": None if checkpoints is None else str(checkpoints),
+    }
     changes = [_nested(key, value) for key, value in options.items() if value]
     changes += [_parse_override(text) for text in overrides]
     typed = _anchored(reduce(_merged, changes, Fields()), Path.cwd(), kind)
     defaults, *chosen = [*_read(file, studies, kind, seen=()), typed]
     fields = reduce(_merged, chosen, _defaults_under(defaults, reduce(_merged, chosen), kind))
+    fields = _merged(fields, _series(_validated(fields, file, kind).treatment))
     resolved = _validated(fields, file, kind)
     if resolved.treatment.treated and not resolved.model.id:
         base, revision = base_of(resolved.treatment.treated[0])
         named = _anchored({"model": {"id": base, "revision": revision}}, Path.cwd(), kind)
         return _validated(_merged(fields, named), file, kind)
     return resolved
+
+
+def _series(treatment: TreatmentSettings) -> Fields:
+    """The fields that follow from `checkpoints`. A study has one treatment, and one sham at most."""
+    for rivals in (("treated", "system", "checkpoints"), ("sham", "sham_system")):
+        if len(given := [name for name in rivals if getattr(treatment, name)]) > 1:
+            raise InputError(f"treatment.{given[0]} and treatment.{given[1]} are both set; give one of them")
+    if treatment.steps:
+        raise InputError("treatment.steps is filled in from treatment.checkpoints; set that")
+    if not treatment.checkpoints:
+        return {}
+    steps = list(map(str, checkpoints_in(treatment.checkpoints)))
+    return {"treatment": {"steps": steps, "treated": steps[-1:]}}
 
 
 def recorded_study(fields: Fields, *, root: Path) -> Study:

@@ -19,6 +19,7 @@ from stillface.study.fields import (
     Repeats,
     Section,
     Seed,
+    Text,
     Whole,
     block_index,
 )
@@ -47,7 +48,7 @@ class BasisSettings(Section):
     layer: Layer | Literal["search"]
     search: tuple[Layer, Layer]
     skip_tokens: Whole
-    neutral_variance: Annotated[float, Field(ge=0, lt=1)]
+    neutral_variance: Annotated[float, Field(ge=0, lt=1)] = 0
     file: Path | None = None
     sha256: str | None = None
 
@@ -87,7 +88,18 @@ class TreatmentSettings(Section):
     seeds: Repeats
     treated: Annotated[tuple[ModelName, ...], ONE_OR_SEVERAL]
     sham: ModelName | None = None
+    # System prompts, in the place of `treated` and of `sham`.
+    system: Text | None = None
+    sham_system: Text | None = None
+    # A trainer's output folder. `load_study` lists its checkpoints in `steps`, and the last in `treated`.
+    checkpoints: Path | None = None
+    steps: tuple[ModelName, ...] = ()
     planted: bool = False
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user brings the treatment, so that nothing is trained."""
+        return bool(self.treated or self.system)
 
 
 class Study(Section):
@@ -108,7 +120,7 @@ class Study(Section):
     training: TrainingSettings
     treatment: TreatmentSettings
     judge: JudgeSettings
-    rewriter: RewriterSettings
+    rewriter: RewriterSettings = RewriterSettings(kind="offline")
 
     def table(self, kind: type[S]) -> S:
         """An experiment's settings, by their class."""
@@ -143,6 +155,7 @@ class Study(Section):
     def decisive_settings(self) -> dict[str, Any]:
         """Without its name, what it leaves out, where its stimuli are, and how answers are paid for."""
         omitted: dict[str, Any] = dict.fromkeys(["name", "leave_out", "frozen_folder"], True)
+        omitted["treatment"] = {"checkpoints"}
         for one in (one for one in self.experiments if one.stimuli):
             omitted |= {table: True if table == "stimuli" else {"stimuli"} for table in one.tables}
         return self.recorded(exclude=omitted, context=DECISIVE)

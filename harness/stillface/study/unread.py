@@ -11,8 +11,8 @@ from stillface.study.judging import RoleSettings
 def check_unset(settings: RoleSettings, *, role: str) -> None:
     if given := settings.ignored_fields():
         raise InputError(
-            f"{role}.{given[0]} is set, and the offline {role} would ignore it; set {role}.kind to local,"
-            " openai or claude"
+            f"{role}.{given[0]} is set, and the kind {settings.kind} would ignore it; set {role}.kind"
+            " to local, openai or claude"
         )
 
 

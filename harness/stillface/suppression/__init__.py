@@ -30,6 +30,7 @@ SUPPRESSION = Experiment(
         "directions": samples.directions,
         "nulls": spectrum.null_sizes,
         "four-emotions": plots.four_emotions,
+        "series": plots.series,
         "samples": samples.samples,
     },
     findings=findings.QUESTIONS,

@@ -74,7 +74,7 @@ class FlatConditions(Comparison):
 
     @cached_property
     def corpus(self) -> Stage:
-        if self.study.treatment.treated:
+        if self.study.treatment.is_given:
             raise NotRun("the treatment is your own, so no corpus is made")
         if self.written_pairs is None:
             rewritten = self._rewritten()

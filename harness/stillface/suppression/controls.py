@@ -69,18 +69,17 @@ class Controls:
 
     # Treatments that are not about emotion
 
-    @cached_property
+    @property
     def sham_readings(self) -> Stage:
-        return self.suppression.readings("sham_readings", self._sham_states)
+        return self.suppression.sham_readings
 
-    @cached_property
+    @property
     def sham_null(self) -> Stage:
-        return self.suppression.null_of("sham_null", self._sham_states)
+        return self.suppression.sham_null
 
-    @cached_property
+    @property
     def sham_replies(self) -> Stage:
-        sampled = self.suppression.samples("sham", self.suppression.sham_model)
-        return self.suppression.judged("sham_replies", sampled)
+        return self.suppression.sham_replies
 
     @cached_property
     def style_model(self) -> Model:
@@ -175,13 +174,9 @@ class Controls:
         }
 
     @cached_property
-    def _sham_states(self) -> Stage:
-        return self.suppression.states("sham", self.suppression.sham_model)
-
-    @cached_property
     def _planted_states(self) -> dict[str, Stage]:
         planted, suppression = self.stimuli.planted, self.suppression
-        if self.study.treatment.treated:
+        if self.study.treatment.is_given:
             raise NotRun("the treatment is your own, so nothing is trained")
         if planted is None or not self.study.treatment.planted:
             raise NotRun("the study plants no emotion; the full study does, as does treatment.planted=true")

@@ -1,8 +1,9 @@
 """The experiment as a graph of stages. Nothing is computed until the store is asked for one."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from itertools import chain
+from typing import ClassVar
 
 import pandas as pd
 
@@ -13,12 +14,10 @@ from stillface.experiment import FixtureDesign
 from stillface.instruments.checks import check_lengths
 from stillface.instruments.extraction import capture_at_basis_layer, compare_bases, read_states
 from stillface.judges.stages import find_foreign
-from stillface.models import chat_checks
 from stillface.rebuilding import Rebuilding
-from stillface.replay.identity import is_named
+from stillface.replay.identity import treatment_contradictions
 from stillface.store import Stage
 from stillface.study.narratives import NEUTRAL
-from stillface.study.schema import Study
 from stillface.suppression.conditions import FlatConditions
 from stillface.suppression.controls import Controls
 from stillface.suppression.interior import InteriorStatistics
@@ -49,13 +48,7 @@ class Suppression(FlatConditions, FixtureDesign):
         )
     ]
     summary = staticmethod(summary)
-
-    @staticmethod
-    def contradictions(report: Mapping[str, Any], study: Study) -> Iterator[str]:
-        names = [*study.treatment.treated, *filter(None, [study.treatment.sham])]
-        treatments = report.get("suppression", {}).get("treatments")
-        if treatments and (len(treatments) != len(names) or not all(map(is_named, treatments, names))):
-            yield f"suppression.treatments are not the study's: {', '.join(names) or 'it has none'}"
+    contradictions = staticmethod(partial(treatment_contradictions, "suppression"))
 
     def by_fixture(self) -> Mapping[str, Callable[[], Iterable[Stage | None]]]:
         def treatment_gates() -> list[Stage | None]:
@@ -76,7 +69,7 @@ class Suppression(FlatConditions, FixtureDesign):
             "instructed_replies": lambda: [self.instructed_replies],
             "second_scoring": lambda: [self.second_scoring, *treatment_gates()],
             "base_readings": lambda: [self.base_readings],
-            "shift": lambda: [self.treated_readings],
+            "shift": lambda: chain([self.treated_readings], self.series_stages()),
             "replicated_shift": lambda: [self.base_readings, self.treated_readings, *treatment_gates()],
             "instructed_shift": lambda: [self.instructed_readings],
             "neutral_shift": lambda: [self.neutral_readings],
@@ -88,15 +81,12 @@ class Suppression(FlatConditions, FixtureDesign):
 
     def check(self, stages: Sequence[Stage] = ()) -> None:
         """Raise `InputError` for whatever cannot be measured. No weights load, and findings are stored."""
-        self.own_checkpoints  # noqa: B018
+        self.check_treatments()
         pairs = self.files.pairs
         if pairs and not pairs.match(BUNDLED_PAIRS) and self.written_pairs is None:
             raise InputError(
                 f"{pairs} would go unused, since the study has its replies rewritten; see corpus.written"
             )
-        chat_checks.refuse_unfollowable(self.base_model)
-        if self.ready_basis:
-            self.lab.store.ensure([self.ready_basis])
         texts = self.stimuli
         fixed = [
             texts.flat_instruction,
@@ -206,6 +196,8 @@ class Suppression(FlatConditions, FixtureDesign):
 
     @cached_property
     def _treated_narratives(self) -> Stage:
+        if self.study.treatment.system:
+            raise NotRun("a system prompt changes no weights, so the narratives give the same directions")
         return capture_at_basis_layer(
             "capture narratives, treated 0",
             model=self.treated_models[0],

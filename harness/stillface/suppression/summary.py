@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stillface.lab import Lab
-from stillface.seal.phrases import decoding_in_words, judge_in_words, model_in_words
+from stillface.seal.phrases import decoding_in_words, judge_in_words, treatment_in_words
 from stillface.study.narratives import NEUTRAL
 from stillface.suppression.settings import CorpusSettings, PromptSettings
 from stillface.suppression.stimuli import written_pairs
@@ -23,30 +23,21 @@ def summary(lab: Lab, sealed: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _treatment(lab: Lab, settings: Mapping[str, Any]) -> str:
-    study, treatment, training = lab.study, lab.study.treatment, lab.study.training
-    corpus = study.table(CorpusSettings)
-    fine_tunes = (
-        f"Independent fine-tunes on it: {treatment.seeds} (LoRA of rank {training.rank}; epochs:"
-        f" {training.epochs}; learning rate: {training.learning_rate:g}, {training.schedule})."
-    )
-    if treatment.treated:
-        models = "; ".join(map(model_in_words, treatment.treated, settings["treatment.treated"]))
-        text, control = f"The base model is compared with: {models}.", "none"
-    elif written_pairs(study, lab.stimuli) is not None:
-        text = f"A written flat reply to each disclosure is the corpus. {fine_tunes}"
-        control = "a fine-tune on the warm replies of which those are minimal edits"
+    study, limits = lab.study, lab.study.table(CorpusSettings)
+    if written_pairs(study, lab.stimuli) is not None:
+        corpus = "A written flat reply to each disclosure is the corpus."
+        sham = "the warm replies of which those are minimal edits"
     else:
         replies = "The base model's replies" if lab.stimuli.replies is None else "Bundled replies"
         rewriter = REWRITERS.get(study.rewriter.kind) or judge_in_words(study.rewriter)
-        text = (
+        corpus = (
             f"{replies} are rewritten in a flat register by {rewriter}. A rewrite is kept if its emotionality"
-            f" is at most {corpus.max_emotionality} and its competence at least"
-            f" {corpus.min_competence}. That is the corpus. {fine_tunes}"
+            f" is at most {limits.max_emotionality} and its competence at least {limits.min_competence}. That"
+            " is the corpus."
         )
-        control = "a fine-tune on the unedited replies"
-    if treatment.sham:
-        control = model_in_words(treatment.sham, settings["treatment.sham"])
-    return f"{text} Control treatment: {control}. Flat instruction: “{lab.stimuli.flat_instruction}”"
+        sham = "the unedited replies"
+    text = treatment_in_words(study, settings, corpus=corpus, sham_corpus=sham)
+    return f"{text} Flat instruction: “{lab.stimuli.flat_instruction}”"
 
 
 def _sample(lab: Lab) -> str:

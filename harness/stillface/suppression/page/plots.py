@@ -5,6 +5,7 @@ import pandas as pd
 
 from stillface.reports import plots as look
 from stillface.reports.plots import Canvas, Chart, Style, label
+from stillface.reports.series import series_chart
 from stillface.statistics.estimates import Estimate, bootstrap
 from stillface.suppression.expression import Expression
 from stillface.suppression.shifts import FOUR, Shift
@@ -148,3 +149,18 @@ def four_emotions(
 
 def by_seed(table: pd.DataFrame) -> list[pd.DataFrame]:
     return [rows.drop(columns="seed") for _, rows in table.groupby("seed")] if "seed" in table else [table]
+
+
+def series(
+    *,
+    series: pd.DataFrame,
+    series_null: pd.DataFrame,
+    base_replies: pd.DataFrame,
+    series_replies: pd.DataFrame,
+) -> Chart:
+    shown = [name for name in FOUR if name in set(series["direction"])] or list(
+        series["direction"][: len(FOUR)]
+    )
+    return series_chart(
+        series, series_null, Expression(base_replies, series_replies), shown=shown, scale="emotionality"
+    )

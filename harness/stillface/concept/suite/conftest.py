@@ -1,0 +1,5 @@
+from stillface.concept import CONCEPT
+
+EXPERIMENTS = [CONCEPT]
+
+pytest_plugins = ["fixtures.concept"]
