@@ -16,7 +16,8 @@ from stillface.study.fields import Section
 from stillface.study.loading import load_study
 
 ROOT = suite.locate()
-EXPERIMENTS = suite.experiments(ROOT)
+SUITES = [ROOT, LIBRARY / "concept" / "suite"]
+EXPERIMENTS = [experiment for root in SUITES for experiment in suite.experiments(root)]
 
 
 def look_up(module, name):
@@ -24,7 +25,8 @@ def look_up(module, name):
 
 
 def imported_by_the_suite():
-    files = [ROOT / "conftest.py", *(ROOT / "fixtures").glob("*.py"), *(ROOT / "experiments").rglob("*.py")]
+    patterns = ("conftest.py", "fixtures/*.py", "experiments/**/*.py")
+    files = [file for root in SUITES for pattern in patterns for file in root.glob(pattern)]
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
     imports = [
         node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("stillface")
@@ -87,7 +89,7 @@ def test_an_experiment_cannot_take_a_name_that_is_in_use(name):
 def test_two_experiments_cannot_share_a_table():
     twin = Experiment(name="twin", title="", design=Design, settings={"corpus": Section})
     with pytest.raises(InputError, match="the table corpus"):
-        suite.listed_in({"EXPERIMENTS": [*EXPERIMENTS, twin]})
+        suite.listed_in({"EXPERIMENTS": [EXPERIMENTS[0], twin]})
 
 
 def test_a_path_in_any_table_is_relative_to_its_file_and_other_text_is_left_alone(tmp_path):
@@ -105,6 +107,6 @@ def test_an_experiment_that_a_study_lacks_or_leaves_out_changes_none_of_its_sett
     mine = Experiment(name="mine", title="", design=Design, settings=Section)
     study = load_study("tiny", overrides=["leave_out=express01"], experiments=[*EXPERIMENTS, mine])
     assert study.decisive_settings() == load_study("tiny").decisive_settings()
-    assert list(study.left_out) == ["express01", "mine"]
+    assert list(study.left_out) == ["express01", "concept", "mine"]
     with pytest.raises(InputError, match="leave_out has expres01; the experiments are"):
         load_study("tiny", overrides=["leave_out=expres01"])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from stillface.comparison.design import Comparison
@@ -49,7 +50,7 @@ def summary(lab: Lab, sealed: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         "labelled texts" if texts.texts is not None else "the model's replies under opposed system prompts"
     )
     yield "Direction", f"From {f'the file {study.basis.file.name}' if study.basis.file else source}."
-    judge = "no judge" if study.judge.kind == "none" else judge_in_words(study.judge)
+    judge = "none" if study.judge.kind == "none" else judge_in_words(study.judge)
     yield (
         "Sample",
         f"{len(texts.prompts)} prompts. Replies are {decoding_in_words(study.sampling)}. Judge: {judge}.",
@@ -164,14 +165,15 @@ class Concept(Comparison, FixtureDesign):
         """The `items` of `directions.py`, in the order of `narrative_states`."""
         if (texts := self.stimuli.texts) is not None:
             folds = texts.groupby(["concept", "split"]).cumcount() % FOLDS
-            return texts.rename(columns={"concept": "emotion"}).assign(fold=folds, group=texts.index)
-        parts = [
-            asked.assign(
-                emotion=label, text=asked["prompt"], group=asked.index, fold=asked.reset_index().index % FOLDS
-            )
-            for row, asked in self._askings
-            for label in (row.concept, opposite(row.concept))
-        ]
+            groups = pd.factorize(texts["prompt"])[0] if "prompt" in texts else texts.index
+            return texts.rename(columns={"concept": "emotion"}).assign(fold=folds, group=groups)
+        parts = []
+        for row, asked in self._askings:
+            # A fold is a pair of instructions, so that the layer which is chosen carries over to new ones.
+            has_several = sum(other.concept == row.concept for other, _ in self._askings) > 2
+            folds = row.Index if has_several else np.arange(len(asked)) % FOLDS
+            for label in (row.concept, opposite(row.concept)):
+                parts.append(asked.assign(emotion=label, text=asked["prompt"], group=asked.index, fold=folds))
         return pd.concat(parts, ignore_index=True)
 
     @cached_property

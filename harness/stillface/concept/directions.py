@@ -4,8 +4,8 @@ Replies under opposed system prompts come in pairs, and each pair is first centr
 formula then gives the difference of the two means, as in persona vectors (arXiv 2507.21509), and
 shuffled labels give its null. Unlike that paper, no judge filters the pairs.
 
-A table of `items` has a row for each text: `emotion` (its label), `split`, `fold`, and `group`, which the two
-replies of a pair share. The negative reply's label is `opposite(concept)`.
+A table of `items` has a row for each text: `emotion` (its label), `split`, `fold`, and `group`, which replies
+to one prompt share. The negative reply's label is `opposite(concept)`.
 """
 
 from collections.abc import Sequence

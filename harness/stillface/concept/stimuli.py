@@ -147,11 +147,13 @@ def _read_labelled(file: Path) -> pd.DataFrame:
 
 
 def _splits(file: Path, table: pd.DataFrame) -> pd.Series:
-    """As the file gives them. If it gives none, every second row of each concept is held out."""
+    """As the file gives them. If it gives none, every second prompt, or text of each concept, is held out."""
     if "split" in table and (table["split"].str.strip() != "").any():
         found = splits(file, table, held_out="holdout")
     else:
-        found = (table.groupby("concept").cumcount() % 2).map({0: "train", 1: "holdout"})
+        # Replies to one prompt stay together.
+        places = pd.Series(pd.factorize(table["prompt"])[0], table.index) if "prompt" in table else table.groupby("concept").cumcount()
+        found = (places % 2).map({0: "train", 1: "holdout"})
     for name, own in found.groupby(table["concept"]):
         if (own == "train").sum() < 2 or not (own == "holdout").any():
             whose = f" of {name}" if name else ""

@@ -34,7 +34,7 @@ class Origin(BaseModel):
     revision: str | None = None
     adapter: str | None = None
     width: int = Field(validation_alias=AliasChoices("width", "hidden_dim"))
-    emotions: list[str] = Field(validation_alias=AliasChoices("emotions", "emotion_order"), min_length=2)
+    emotions: list[str] = Field(validation_alias=AliasChoices("emotions", "emotion_order"), min_length=1)
     layer: int = Field(
         validation_alias=AliasChoices(AliasPath("recipes", "paper", "layer"), "best_layer", "layer"), ge=0
     )

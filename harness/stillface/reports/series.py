@@ -58,7 +58,7 @@ def series_chart(
 
     return Chart(
         "The shift through training",
-        "Each checkpoint less the base model, on the same prompts. Look for the step at which a curve "
-        "leaves the band. The claims are about the last step alone, and the table `series` has every direction.",
+        "Each checkpoint less the base model, on the same prompts. Look for the step at which a curve"
+        " leaves the band. The claims are about the last step. The table `series` has every direction.",
         draw,
     )

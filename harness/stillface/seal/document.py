@@ -27,9 +27,9 @@ specific. An **exploratory** test confirms nothing. Each claim's rule is quoted 
 `claim(estimate).is_above(threshold)`, where `published` is the paper's figure and decides nothing."""
 CHECKING = f"""\
 The digest covers the claims, the code that they use, the settings, the stimuli, the weights, and the
-library's statistics and stage versions. `{LOCK}` lists each. Every report gives the digest that it was held
-against, says whether anything differed, and lists the sealed claims that it did not reach. A report follows
-this plan if its digest is the one above and its status is not `deviated`."""
+library's statistics and stage versions. `{LOCK}` lists each. Every report gives the digest
+that it was held against, says whether anything differed, and lists the sealed claims that it did not reach.
+A report follows this plan if its digest is the one above and its status is not `deviated`."""
 REMARKS = {"primary": "It is a primary claim.", "generic": "Almost any steady shift would satisfy it."}
 # What would open a tag, a link or an image.
 MARKUP = re.compile(r"<(?=[A-Za-z/!?])|(?<=\])[(\[]")

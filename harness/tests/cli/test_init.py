@@ -2,7 +2,7 @@
 
 import errno
 import os
-import shutil
+from pathlib import Path
 
 import pytest
 
@@ -69,13 +69,13 @@ def test_a_file_in_place_of_the_folder_is_one_line(init, tmp_path):
 
 
 def test_a_full_disk_leaves_nothing_to_block_the_next_try(init, tmp_path, monkeypatch):
-    copy = shutil.copyfile
+    copy = Path.write_bytes
 
     def until_full(source, target):
         if source.suffix == ".csv":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         copy(source, target)
 
-    monkeypatch.setattr(shutil, "copyfile", until_full)
+    monkeypatch.setattr(Path, "write_bytes", until_full)
     assert init(".") == (2, "error: cannot write the suite in .: No space left on device\n")
     assert not list(tmp_path.iterdir())

@@ -49,8 +49,9 @@ def reader(desk, no_real_key, monkeypatch, tmp_path):
         yield Reader(desk, tmp_path)
 
 
-# test_your_experiment.py follows that page, in a folder of its own.
-FOLLOWED = [page for page in PAGES if "```" in page.read_text("utf-8") and page.name != "your-experiment.md"]
+# These make suites of their own, and each has a test of its own.
+OWN_SUITES = ("your-experiment.md", "your-question.md")
+FOLLOWED = [page for page in PAGES if "```" in page.read_text("utf-8") and page.name not in OWN_SUITES]
 
 
 @pytest.mark.parametrize("page", FOLLOWED, ids=lambda page: page.name)
