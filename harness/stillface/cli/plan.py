@@ -97,7 +97,7 @@ def _notes(planned: Plan) -> Iterator[str]:
     yield "\nThese are estimates. Replies are taken to run to their cap. Downloads and loading are extra."
     for device in sorted({model.device for model in planned.models}):
         memory = memory_of(device)
-        yield f"Times are scaled from {rates_for(device).machine}. The {'GPU' if device == 'cuda' else 'machine'} has {memory / 1e9:.1f} GB."
+        yield f"Times are scaled from {rates_for(device).machine}. There are {memory / 1e9:.1f} GB of memory."
         if planned.total.memory > memory:
             yield (
                 "The peak is above that. It depends on the weights, training.batch_size,"

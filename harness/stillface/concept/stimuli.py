@@ -152,7 +152,11 @@ def _splits(file: Path, table: pd.DataFrame) -> pd.Series:
         found = splits(file, table, held_out="holdout")
     else:
         # Replies to one prompt stay together.
-        places = pd.Series(pd.factorize(table["prompt"])[0], table.index) if "prompt" in table else table.groupby("concept").cumcount()
+        places = (
+            pd.Series(pd.factorize(table["prompt"])[0], table.index)
+            if "prompt" in table
+            else table.groupby("concept").cumcount()
+        )
         found = (places % 2).map({0: "train", 1: "holdout"})
     for name, own in found.groupby(table["concept"]):
         if (own == "train").sum() < 2 or not (own == "holdout").any():

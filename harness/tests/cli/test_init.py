@@ -71,10 +71,10 @@ def test_a_file_in_place_of_the_folder_is_one_line(init, tmp_path):
 def test_a_full_disk_leaves_nothing_to_block_the_next_try(init, tmp_path, monkeypatch):
     copy = Path.write_bytes
 
-    def until_full(source, target):
-        if source.suffix == ".csv":
+    def until_full(file, data):
+        if file.suffix == ".csv":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        copy(source, target)
+        copy(file, data)
 
     monkeypatch.setattr(Path, "write_bytes", until_full)
     assert init(".") == (2, "error: cannot write the suite in .: No space left on device\n")

@@ -21,7 +21,9 @@ def given(work, *, states):
 
 def items(*labels):
     rows = np.arange(COUNT)
-    one = pd.DataFrame({"split": np.where(rows % 2, "holdout", "train"), "fold": rows // 2 % 4, "group": rows})
+    one = pd.DataFrame(
+        {"split": np.where(rows % 2, "holdout", "train"), "fold": rows // 2 % 4, "group": rows}
+    )
     return pd.concat([one.assign(emotion=label) for label in labels], ignore_index=True)
 
 
@@ -40,10 +42,17 @@ def extracted(store, captured, table, names):
 
 def test_opposed_replies_give_the_difference_of_their_training_means_at_the_layer_that_holds_it(store):
     topics = 10 * noise(0)
-    sides = [topics + noise(1) + planted(0), topics + noise(2), topics + noise(3) + planted(1), topics + noise(4)]
+    sides = [
+        topics + noise(1) + planted(0),
+        topics + noise(2),
+        topics + noise(3) + planted(1),
+        topics + noise(4),
+    ]
     stages = [given("s", states=side) for side in sides]
     captured = centre_pairs("c", pairs=[tuple(stages[:2]), tuple(stages[2:])])
-    basis = extracted(store, captured, items("kind", opposite("kind"), "rude", opposite("rude")), ["kind", "rude"])
+    basis = extracted(
+        store, captured, items("kind", opposite("kind"), "rude", opposite("rude")), ["kind", "rude"]
+    )
     plain = [(sides[n] - sides[n + 1])[::2, 1].mean(axis=0) for n in (0, 2)]
     assert basis.facts["layer"] == 4
     np.testing.assert_allclose(basis.arrays["directions"], unit(np.array(plain)), atol=1e-5)
@@ -53,7 +62,9 @@ def test_opposed_replies_give_the_difference_of_their_training_means_at_the_laye
 
 def test_held_out_texts_play_no_part_in_the_direction_or_its_layer(store):
     states, table = np.vstack([noise(1) + planted(0), noise(2)]), items("kind", "none")
-    changed = states + np.where((table["split"] == "holdout") & (table["emotion"] == "kind"), 50, 0)[:, None, None]
+    changed = (
+        states + np.where((table["split"] == "holdout") & (table["emotion"] == "kind"), 50, 0)[:, None, None]
+    )
     first, second = (extracted(store, given("s", states=each), table, ["kind"]) for each in (states, changed))
     assert first.facts == second.facts
     np.testing.assert_array_equal(first.arrays["directions"], second.arrays["directions"])
@@ -79,7 +90,9 @@ def test_a_drift_beats_shuffled_labels_as_often_as_chance_allows_and_a_planted_s
         states = [given("s", states=each) for each in (base, base + change)]
         conditions = {"base": states[0], "treated": states[1:], "others": {}, "categories": ["all"] * COUNT}
         recipe = {"narratives": table[["emotion", "split"]], "variance": 0, "draws": 200, "seed": 0}
-        null = store.get(read_shuffled("n", basis=basis, captured=captured, conditions=conditions, **recipe)).table
+        null = store.get(
+            read_shuffled("n", basis=basis, captured=captured, conditions=conditions, **recipe)
+        ).table
         found = store.get(basis)
         moved = (unit(base + change) - unit(base))[:, LAYERS.index(found.facts["layer"])].mean(axis=0)
         return (null["kind"] >= found.arrays["directions"][0] @ moved).mean()

@@ -1,12 +1,13 @@
 """A question of your own, through pytest and the command line."""
 
+import re
 import shutil
 
 import pandas as pd
 import pytest
 from concept.suites import SYSTEM, ConceptSuite
 from docs.reader import stillface
-from loopback import Loopback, quoted
+from loopback import Loopback, completion
 from reports.pages import HOSTILE, Page
 from safetensors.numpy import load_file
 
@@ -30,7 +31,9 @@ def test_a_system_prompt_trains_nothing_and_gets_a_page_about_that_question_alon
     session = mine.run(f"--system={HOSTILE}", "--set=treatment.sham_system=Answer in French.")
     assert (session.report["valid"], list(session.claims)[:3]) == (True, FIRST)
     assert not [stage for stage in session.report["stages"] if "fine-tune" in stage["name"]]
-    assert [name for name, verdict in session.verdicts.items() if verdict == "not_run"] == ["behaviour_changes"]
+    assert [name for name, verdict in session.verdicts.items() if verdict == "not_run"] == [
+        "behaviour_changes"
+    ]
     assert "--set=judge.kind=local" in session.claims["behaviour_changes"]["reason"]
     counted = [claim for claim in session.claims.values() if claim["kind"] != "gate"]
     assert [claim["id"] for claim in counted if not claim["presumes"]] == ["basis_beats_chance"]
@@ -44,7 +47,9 @@ def test_a_system_prompt_trains_nothing_and_gets_a_page_about_that_question_alon
 
 def test_pairs_train_two_seeds_and_a_sham_and_every_concept_gets_its_nulls(mine):
     instructions = mine.folder / "fixtures/stimuli/instructions.csv"
-    instructions.write_text(instructions.read_text() + "Rude_Tone,Be rude.,Be kind.\nrude tone,Scold.,Soothe.\n")
+    instructions.write_text(
+        instructions.read_text() + "Rude_Tone,Be rude.,Be kind.\nrude tone,Scold.,Soothe.\n"
+    )
     session = mine.run("--set=concept.directions_from=replies")
     assert len(session.claims["concept_exceeds_sham"]["seeds"]) == 2
     directions = table(session, "directions").set_index("direction")
@@ -54,23 +59,34 @@ def test_pairs_train_two_seeds_and_a_sham_and_every_concept_gets_its_nulls(mine)
 
 
 def test_the_opposite_expectation_turns_the_rule_and_the_tail(mine):
-    rise, fall = (mine.run(SYSTEM, f"--set=concept.expect={way}", "-m", "primary").claims for way in ("rise", "fall"))
+    rise, fall = (
+        mine.run(SYSTEM, f"--set=concept.expect={way}", "-m", "primary").claims for way in ("rise", "fall")
+    )
     assert (rise["concept_shifts"]["rule"], fall["concept_shifts"]["rule"]) == ("> 0", "< 0")
     assert rise[FIRST[1]]["estimate"] + fall[FIRST[1]]["estimate"] == pytest.approx(1, abs=0.002)
 
 
-def test_a_series_is_in_order_of_step_judged_on_your_scale_and_read_on_one_loaded_model(mine, shop, command, monkeypatch):
+def test_a_series_is_in_order_of_step_judged_on_your_scale_and_read_on_one_loaded_model(
+    mine, shop, command, monkeypatch
+):
     for step, adapter in ((100, shop.second), (20, shop.adapter), (3, shop.adapter)):
         shutil.copytree(adapter, mine.folder / f"out/checkpoint-{step}")
     loaded, load = set(), loading.load_network
-    monkeypatch.setattr(loading, "load_network", lambda *a, **k: loaded.add(network := load(*a, **k)) or network)
+    monkeypatch.setattr(
+        loading, "load_network", lambda *a, **k: loaded.add(network := load(*a, **k)) or network
+    )
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with Loopback() as server:
-        server.answer = SCORE
+        server.answer = lambda prompt: completion(
+            "7" if re.search("talented|masterpiece|so clever", prompt) else "1"
+        )
         judge = [f"--set=judge.{field}" for field in ("kind=openai", "model=m", f"base_url={server.url}/v1")]
         session = mine.run("--study=quick", "--checkpoints=out", "--set=concept.scale=[1, 7]", *judge)
     series, claim = table(session, "series"), session.claims["concept_shifts"]
-    assert (list(series), list(series["step"])) == (["step", "direction", "shift", "low", "high"], [3, 20, 100])
+    assert (list(series), list(series["step"])) == (
+        ["step", "direction", "shift", "low", "high"],
+        [3, 20, 100],
+    )
     assert series["shift"][0] == series["shift"][1] != series["shift"][2]
     assert list(series.iloc[-1, 2:]) == pytest.approx([claim["estimate"], *claim["interval"]])
     assert (claim["seeds"], len(loaded)) == ([], 1)
@@ -110,7 +126,11 @@ def test_the_preregistration_fits_on_two_pages(mine, command):
         ("texts", "concept,text\nsycophancy,a\nsycophancy,b\n", "labelled none"),
         ("texts", "label,text\nSycophancy,a\nneutral,b\n", "needs two rows of none whose split is train"),
         ("instructions", "concept,positive,negative\nsycophancy,a,b\n", "row 2: .* needs a second pair"),
-        ("instructions", "concept,positive,negative\nsycophancy,a,a\n", "row 2: the two instructions are the same"),
+        (
+            "instructions",
+            "concept,positive,negative\nsycophancy,a,a\n",
+            "row 2: the two instructions are the same",
+        ),
         ("pairs", "prompt,reply,sham\na,b,c\nd,e,\n", "row 3: the sham is empty"),
         ("prompts", "text\na\na\n", "row 3: this prompt is already"),
     ],

@@ -35,7 +35,9 @@ def test_a_reader_can_follow_the_page(tmp_path, monkeypatch):
                 session = suite.run(*arguments)
                 assert session.report["valid"], session.output
             case [_, *arguments]:
-                result = stillface(*(str(session.folder) if one == "reports/RUN" else one for one in arguments))
+                result = stillface(
+                    *(str(session.folder) if one == "reports/RUN" else one for one in arguments)
+                )
                 assert result.exit_code == 0, result.output
     assert list(pd.read_parquet(session.folder / "tables/series.parquet")["step"]) == [6, 12, 18, 24, 30]
     assert session.claims["concept_exceeds_sham"]["n"] == 1000

@@ -35,7 +35,9 @@ def test_a_system_prompt_is_read_like_the_flat_instruction_and_gets_the_nulls(sh
     experiment = shop.experiment()
     session = run(f"--model={shop.base}", f"--system={experiment.stimuli.flat_instruction}")
     before, after = map(experiment.lab.table, (experiment.base_readings, experiment.instructed_readings))
-    assert session.claims["afraid_rises"]["estimate"] == pytest.approx((after["afraid"] - before["afraid"]).mean())
+    assert session.claims["afraid_rises"]["estimate"] == pytest.approx(
+        (after["afraid"] - before["afraid"]).mean()
+    )
     assert session.claims["shift_exceeds_shuffled_labels"]["n"] == 1000
     assert "changes no weights" in session.claims["directions_survive_fine_tune"]["reason"]
 
