@@ -32,6 +32,7 @@ def error(ours, plain):
 def opened(model):
     memory.release_gpu()
     with model.open() as network:
+        assert network.fallback is None, network.fallback
         yield network
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # A version of each device's arithmetic, which is in the key of every stage that runs a model. Raise it when a
 # change makes capture, sampling or training round differently on that device.
-ARITHMETIC = {"cpu": 3, "mps": 3, "cuda": 4}
+ARITHMETIC = {"cpu": 3, "mps": 3, "cuda": 5}
 
 
 @dataclass(frozen=True, eq=False)

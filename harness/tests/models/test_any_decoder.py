@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from models.builds import TEXTS, as_if_trained, decoding, find, gap, training
+from models.builds import ROUNDING, TEXTS, as_if_trained, decoding, find, gap, training
 from peft import LoraConfig, get_peft_model
 
 from stillface.errors import InputError
@@ -104,7 +104,7 @@ def build(family, folder, shelf):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_states_logits_replies_loss_and_gradients_are_those_of_the_libraries(family, tmp_path, shelf):
     plain = build(family, tmp_path, shelf)
-    model = find(tmp_path, shelf, device="cpu")
+    model = find(tmp_path, shelf)
     prompts = [[*model.chat.prompt(text), 300 + row] for row, text in enumerate(TEXTS[:3])]
     examples = [Example.of(model.chat, TEXTS[row], TEXTS[3 - row], complete=True) for row in (0, 2)]
     with torch.no_grad():
@@ -117,11 +117,15 @@ def test_states_logits_replies_loss_and_gradients_are_those_of_the_libraries(fam
 
     with model.open() as network:
         assert network.fallback is None
-        states = torch.from_numpy(capture(network, list(map(Span, prompts)), layers=[1, 3]))
-        assert gap(states[:, 0], torch.stack([one.hidden_states[2][0, -1] for one in passes])) < 1e-4
+        states = torch.from_numpy(capture(network, list(map(Span, prompts)), layers=[1, 3])).to(
+            network.device
+        )
+        assert gap(states[:, 0], torch.stack([one.hidden_states[2][0, -1] for one in passes])) < 2 * ROUNDING
         logits = torch.stack([one.logits[0, -1] for one in passes])
-        assert gap(network.decode(states[:, 1]), logits) < 1e-4
-        assert gap(selected_logits(network, states[:, 1], [5, 400]), logits[:, [5, 400]]) < 1e-3
+        assert gap(network.decode(states[:, 1]), logits) < 2 * ROUNDING
+        assert gap(selected_logits(network, states[:, 1], [5, 400]), logits[:, [5, 400]]) < max(
+            1e-3, 2 * ROUNDING
+        )
         sampler = Sampler(network, decoding(max_new_tokens=6), stop_ids={2})
         assert sampler.sample([Request(ids, 0) for ids in prompts]) == [reply.tolist() for reply in replies]
 
@@ -143,12 +147,19 @@ def test_states_logits_replies_loss_and_gradients_are_those_of_the_libraries(fam
         total += torch.nn.functional.cross_entropy(scores, torch.tensor(example.reply), reduction="sum")
     expected = total / sum(len(example.reply) for example in examples)
     expected.backward()
-    assert gap(loss, expected) < 1e-4
+    assert gap(loss, expected) < 2 * ROUNDING
     slopes = (
         torch.cat([side[name].grad.flatten() for name in ours])
         for side in (ours, dict(theirs.named_parameters()))
     )
-    assert gap(*slopes) < 1e-3
+    assert gap(*slopes) < max(1e-3, 2 * ROUNDING)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_5", "gemma3", "qwen3_moe"])
+def test_the_fast_paths_pass_the_check_at_loading_in_bfloat16(tiny, family):
+    loading.evict()
+    with tiny(family, dtype="bfloat16").open() as network:
+        assert network.fallback is None
 
 
 def test_phis_fused_projections_are_trained_and_a_named_target_must_exist(tmp_path, shelf):

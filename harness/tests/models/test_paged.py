@@ -2,17 +2,20 @@
 
 import os
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from models import plain_kernels
-from models.builds import DEVICE, RANDOM, decoding, gap, generated
+from models.builds import DEVICE, RANDOM, as_if_trained, decoding, gap, generated, training
 from models.test_sampling import sorted_definition
+from peft import LoraConfig
 
-from stillface.models import budgets
+from stillface.models import adapters, budgets
 from stillface.models.fast.paged import pool, scheduler
 from stillface.models.sampling import Request, Sampler
+from stillface.models.targets import lora_settings
 
 HAS_KERNELS = DEVICE == "cuda" or "TRITON_INTERPRET" in os.environ
 needs_kernels = pytest.mark.skipif(not HAS_KERNELS, reason="it needs a GPU, or Triton's interpreter")
@@ -48,6 +51,21 @@ def test_greedy_replies_equal_generates(tiny, paged, monkeypatch, family):
         replies = Sampler(network, decoding(max_new_tokens=20), stop_ids=stop_ids).sample(requests)
     assert len(paged) == 1
     assert replies == [plain[prompt][:cap] for prompt, cap in order]
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_5"])
+def test_greedy_replies_under_an_adapter_equal_generates(tiny, paged, family):
+    model = tiny(family)
+    targets = ["q_proj", "down_proj", *(["in_proj_a", "in_proj_qkv"] if family == "qwen3_5" else [])]
+    with model.open() as network:
+        base = generated(network, PROMPTS[0], stop_ids={0})[0]
+        config = LoraConfig(**lora_settings(network, training(targets=targets, alpha=64)))
+        with adapters.attached(network, config) as adapted:
+            as_if_trained(adapted)
+            plain = generated(network, PROMPTS[0], stop_ids={0})[0]
+            (reply,) = Sampler(network, decoding(), stop_ids={0}).sample([Request(PROMPTS[0], 0)])
+    assert len(paged) == 1
+    assert reply == plain != base
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_5"])
@@ -105,6 +123,36 @@ def test_attention_equals_its_definition(heads, groups, size, window, softcap):
         ours = pool.load_kernels().attend(*inputs, cache=caches[0], **options)
         assert gap(ours, plain_kernels.attend(*inputs, cache=caches[1], **options)) < rounding
         assert caches[0].equal(caches[1])
+
+
+@needs_kernels
+@pytest.mark.parametrize(("width", "length"), [(48, 5120), (4, 300)])
+def test_a_narrow_product_equals_torchs_whatever_the_number_of_rows(width, length):
+    torch.manual_seed(0)
+    for dtype, rounding in [(torch.float32, 1e-4), (torch.bfloat16, 0.01)][: 1 + (DEVICE == "cuda")]:
+        inputs, weight = (torch.randn(count, length, device=DEVICE, dtype=dtype) for count in (37, width))
+        many, few = (pool.load_kernels().narrow_product(rows, weight) for rows in (inputs, inputs[18:21]))
+        assert gap(many, plain_kernels.narrow_product(inputs.float(), weight.float())) < rounding
+        assert many[18:21].equal(few)
+
+
+@needs_kernels
+@pytest.mark.parametrize(("heads", "key_heads", "key", "value"), [(3, 1, 128, 128), (4, 2, 24, 40)])
+def test_the_recurrence_equals_its_definition_whenever_its_state_is_written(heads, key_heads, key, value):
+    torch.manual_seed(0)
+    normal, positions = partial(torch.randn, device=DEVICE), torch.tensor([0, 1, 6, -1, 7], device=DEVICE)
+    states = normal(5, heads, key, value).repeat(2, 1, 1, 1, 1)
+    pending = torch.zeros(5, heads, pool.PENDING_UPDATES, key + value + 16, device=DEVICE)
+    options = {"log_scales": normal(heads) - 2, "rate_biases": normal(heads), "pending": pending}
+    for _ in range(2 * pool.PENDING_UPDATES + 3):
+        inputs = normal(5, 2 * key_heads * key + heads * value), normal(5, heads), normal(5, heads)
+        ours, plain = (
+            kernels.recur(*inputs, state=state, positions=positions, **options)
+            for kernels, state in zip((pool.load_kernels(), plain_kernels), states, strict=True)
+        )
+        assert gap(ours, plain) < 1e-4
+        positions += positions >= 0
+    assert states[0, 3].equal(states[1, 3])
 
 
 @needs_kernels

@@ -137,5 +137,5 @@ def test_09_decoding_a_residual_applies_the_models_own_norm_and_cap(tiny):
         assert network.head(normed).max() > 3 * network.config.final_logit_softcapping
         assert gap(network.decode(last), own) < 10 * ROUNDING
         chosen = [5, 300, 900]
-        assert gap(selected_logits(network, last, chosen), own[:, chosen]) < 10 * ROUNDING
+        assert gap(selected_logits(network, last.to(network.device), chosen), own[:, chosen]) < 10 * ROUNDING
         assert gap(network.decode(10 * early), network.decode(early)) < 10 * ROUNDING

@@ -9,7 +9,7 @@ from models.builds import DEVICE, ROUNDING, TEXTS, Killed, Killer, decoding, gap
 
 from stillface.models import batches, budgets, sampling, tuning
 from stillface.models.fast import sampler, trees
-from stillface.models.fast.paged import scheduler
+from stillface.models.fast.paged import pool, scheduler
 from stillface.models.patches import replaced
 from stillface.models.stages import capture_texts, sample_replies
 from stillface.store import Observer, Result, Store, staged
@@ -101,7 +101,11 @@ def test_a_killed_stage_resumes_with_the_same_numbers(tiny, store, tmp_path, mon
 
 @pytest.mark.parametrize("backend", TOO_LARGE)
 @pytest.mark.parametrize(("kind", "sizes"), [("capture", [2, 2]), ("sampling", [2])])
-def test_a_batch_that_runs_out_of_memory_is_halved_and_recorded(tiny, store, tmp_path, kind, sizes, backend):
+def test_a_batch_that_runs_out_of_memory_is_halved_and_recorded(
+    tiny, store, tmp_path, kind, sizes, backend, monkeypatch
+):
+    # A paged step is otherwise padded to more rows than this test lets through.
+    monkeypatch.setattr(pool, "NARROW_WIDTHS", (2,))
     model = tiny("llama")
     stage = STAGES[kind](model)
     whole = store.get(stage)

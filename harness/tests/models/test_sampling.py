@@ -27,15 +27,20 @@ def sample(model, store, prompts, *, samples=1, seed=0, **changes):
 
 
 @contextmanager
-def head_giving(model, logits_at):
-    """The model's logits at each step are those of `logits_at(step)`."""
-    steps = iter(range(1, 100))
+def head_giving(model, logits_after):
+    """The model's logits are `logits_after(each row's last token, blank logits)`, also in a CUDA graph."""
+    with model.open() as network:
+        embedding, read = network.model.get_input_embeddings(), []
+        embed = embedding.forward
 
-    def forward(states):
-        return logits_at(next(steps), states.new_full((len(states), network.head.out_features), -1e4))
+        def forward(states):
+            return logits_after(read[-1], states.new_full((len(states), network.head.out_features), -1e4))
 
-    with model.open() as network, replaced(network.head, "forward", forward):
-        yield
+        with (
+            replaced(embedding, "forward", lambda ids: read.append(ids[:, -1:]) or embed(ids)),
+            replaced(network.head, "forward", forward),
+        ):
+            yield
 
 
 @pytest.fixture
@@ -83,22 +88,24 @@ def test_a_reply_depends_on_its_prompt_sample_and_seed_and_not_on_its_batch(tiny
 @pytest.mark.parametrize(("cap", "tokens", "capped"), [(8, 3, False), (3, 3, False), (2, 2, True)])
 def test_14_a_reply_ends_at_the_end_of_turn_that_the_config_omits(configured, store, cap, tokens, capped):
     model = configured(eos_token_id=0)
-    word, end = model.chat.reply_ids(" again")[0], model.chat.tokenizer.eos_token_id
+    (first, second), end = model.chat.reply_ids(" and again"), model.chat.tokenizer.eos_token_id
 
-    def end_at_three(step, logits):
-        logits[:, end if step == 3 else word] = 0
-        return logits
+    def end_at_three(last, logits):
+        following = (
+            torch.full_like(last, first).masked_fill(last == first, second).masked_fill(last == second, end)
+        )
+        return logits.scatter_(1, following, 0)
 
     with head_giving(model, end_at_three):
         result = sample(model, store, ["Hi."], max_new_tokens=cap)
-    assert result.table[["reply", "tokens", "capped"]].values.tolist() == [["again again", tokens, capped]]
+    assert result.table[["reply", "tokens", "capped"]].values.tolist() == [["and again", tokens, capped]]
     assert (result.facts["capped"], result.facts["stop_ids"]) == (capped, [0, end])
 
 
 def test_15_the_checkpoints_generation_config_does_not_shape_sampling(configured, store):
     model = configured(do_sample=True, top_k=1, repetition_penalty=5.0)
 
-    def flat(_step, logits):
+    def flat(_last, logits):
         logits[:, 300:500] = 1
         return logits
 

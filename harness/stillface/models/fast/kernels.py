@@ -79,6 +79,9 @@ def _replacements(network: Network) -> Iterator[tuple[Any, str, Any]]:
 def _by_rows(function: Callable[..., Tensor], layer: Any, *inputs: Tensor) -> Tensor:
     if inputs[0].shape[:-1].numel() == 1:
         return function(layer, *inputs)
+    if inputs[0].ndim == 4 and inputs[0].stride(1) < inputs[0].stride(2):
+        # Gemma 3 normalises its heads after transposing them. Undoing that saves a copy here and two later.
+        return _by_rows(function, layer, *(tensor.transpose(1, 2) for tensor in inputs)).transpose(1, 2)
     rows = with_any_rows(tensor.reshape(-1, tensor.shape[-1]) for tensor in inputs)
     return compiled(function)(layer, *rows).view(inputs[0].shape)
 

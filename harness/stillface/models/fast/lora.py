@@ -51,8 +51,13 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
     down, up = (part[ADAPTER].weight.to(flat.dtype) for part in (layer.lora_A, layer.lora_B))
     # A quantised layer's output may not be written to.
     add = Tensor.addmm_ if type(layer.base_layer) is nn.Linear else Tensor.addmm
-    updated = add(widened(outputs), flat @ down.T, up.T, alpha=scale)
+    updated = add(widened(outputs), project_down(flat, down), up.T, alpha=scale)
     return updated.to(outputs.dtype).view(*inputs.shape[:-1], -1)
+
+
+def project_down(inputs: Tensor, weight: Tensor) -> Tensor:
+    """LoRA's first product. Paged sampling puts a kernel of its own here."""
+    return inputs @ weight.T
 
 
 def keep_mask(like: Tensor, rate: float) -> Tensor:

@@ -1,11 +1,14 @@
-"""Triton kernels for one step of sampling. Each row has its own program, so no other row can affect it."""
+"""Triton kernels for one step of sampling. No row's result depends on another row, or on their number."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from stillface.models.fast.paged.delta_rule import recur
 from stillface.study.fields import Decoding
+
+__all__ = ["attend", "draw", "narrow_product", "recur"]
 
 # Keys read at a time, warps and pipeline stages. On an H100 these read the cache at 3.0 TB/s. They are fixed,
 # since tuning by timing would change the rounding.
@@ -14,6 +17,8 @@ ATTENTION_TILE = {"KEYS": 64, "num_warps": 4, "num_stages": 2}
 BLOCK = 4096
 # The tensor cores' smallest tile.
 SMALLEST = 16
+# Terms of a narrow product's sums that are read at a time, with warps and pipeline stages.
+PRODUCT_TILE = {"TERMS": 256, "num_warps": 2, "num_stages": 4}
 
 
 def attend(
@@ -126,6 +131,48 @@ def _capped(scores, SOFTCAP: tl.constexpr):
     if SOFTCAP > 0:
         scores = SOFTCAP * (2 * tl.sigmoid(2 * scores / SOFTCAP) - 1)  # That is tanh.
     return scores
+
+
+def narrow_product(inputs: Tensor, weight: Tensor) -> Tensor:
+    """`inputs @ weight.T` for a weight with few rows, such as a gate's or LoRA's first matrix.
+
+    cuBLAS, forbidden to split the sums, gives such a product to two blocks and takes 95 microseconds.
+    """
+    flat = inputs.flatten(0, -2).contiguous()
+    outputs = flat.new_empty(len(flat), len(weight))
+    _multiply[triton.cdiv(len(flat), SMALLEST), triton.cdiv(len(weight), SMALLEST)](
+        flat, weight.contiguous(), outputs, len(flat), *weight.shape, SIDE=SMALLEST, **PRODUCT_TILE
+    )
+    return outputs.view(*inputs.shape[:-1], -1)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _multiply(
+    inputs,
+    weights,
+    outputs,
+    count,
+    WIDTH: tl.constexpr,
+    LENGTH: tl.constexpr,
+    SIDE: tl.constexpr,
+    TERMS: tl.constexpr,
+):
+    rows, columns = (
+        tl.program_id(0) * SIDE + tl.arange(0, SIDE)[:, None],
+        tl.program_id(1) * SIDE + tl.arange(0, SIDE)[None, :],
+    )
+    sums = tl.zeros([SIDE, SIDE], tl.float32)
+    for start in range(0, LENGTH, TERMS):
+        terms = start + tl.arange(0, TERMS)
+        across, down = terms[None, :], terms[:, None]
+        left = tl.load(inputs + rows * LENGTH + across, (rows < count) & (across < LENGTH), 0.0)
+        right = tl.load(weights + columns * LENGTH + down, (columns < WIDTH) & (down < LENGTH), 0.0)
+        sums = tl.dot(left, right, sums, input_precision="ieee")
+    tl.store(
+        outputs + rows * WIDTH + columns,
+        sums.to(outputs.dtype.element_ty),
+        (rows < count) & (columns < WIDTH),
+    )
 
 
 def draw(logits: Tensor, decoding: Decoding, *, seeds: Tensor, positions: Tensor) -> Tensor:

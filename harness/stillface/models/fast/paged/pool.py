@@ -1,21 +1,23 @@
 """The GPU's side of paged sampling: the cache, and steps that draw their tokens without the host."""
 
 import math
+import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.cache_utils import DynamicLayer
 
 from stillface.models.budgets import TILE_ROWS
-from stillface.models.fast import attention, compiling, graphs
+from stillface.models.fast import attention, compiling, graphs, lora
 from stillface.models.fast.prefixes import Prefix, attending_layers, cache_of
 from stillface.models.network import Network
+from stillface.models.patches import replaced
 from stillface.study.fields import Decoding
 
 # Tokens in a page. A smaller one wastes less of a reply's last page, and lets samples share more of a prompt.
@@ -24,11 +26,25 @@ PAGE = 16
 IDLE = -1
 # A step is recorded at every multiple of a matrix kernel's tile, and at these widths.
 NARROW_WIDTHS = (64, 32)
+# A linear layer with at most this many outputs is multiplied by our own kernel.
+FEW_OUTPUTS = 64
+# Updates of a recurrent state that are kept beside it, before it is written. `delta_rule` says why.
+PENDING_UPDATES = 3
 
 
 def suits(network: Network) -> bool:
     """Whether this model can be sampled with a paged cache."""
     return compiling.has_triton() and graphs.can_record(network)
+
+
+def pending_shape(network: Network) -> tuple[int, ...]:
+    """[recurrent block, head, update, size] of the float32 updates that each row keeps."""
+    config, blocks = network.config, attending_layers(network).count(False)
+    if not blocks:
+        return (0,)
+    # A key, a value and a decay, padded so that each is aligned in memory.
+    size = config.linear_key_head_dim + config.linear_value_head_dim + 16
+    return blocks, config.linear_num_value_heads, PENDING_UPDATES, size
 
 
 def load_kernels() -> Any:
@@ -88,6 +104,8 @@ class PagedPool:
             for block, does in enumerate(attends)
             if not does
         }
+        blocks, *each = pending_shape(network)
+        self._pending = keys.new_zeros(blocks, rows, *each, dtype=torch.float32)
         integers = partial(torch.zeros, dtype=torch.long, device=network.device)
         # For each row: the token to read, its position, the last position to read, and the reply's seed.
         self._state, self._drawn = integers(4, rows), integers(rows)
@@ -109,12 +127,14 @@ class PagedPool:
         for block, buffers in self._recurrent.items():
             for buffer, tensor in zip(buffers, prefix.layers[block], strict=True):
                 buffer[row] = tensor
+        self._pending[:, row] = 0
 
     def move(self, rows: np.ndarray, to: np.ndarray) -> None:
         """Pages stay where they are. Only a recurrent state belongs to its row."""
         sources, targets = self._drawn.new_tensor(np.stack([rows, to]))
         for buffer in (buffer for buffers in self._recurrent.values() for buffer in buffers):
             buffer[targets] = buffer[sources]
+        self._pending[:, targets] = self._pending[:, sources]
 
     def run(self, state: np.ndarray, tables: np.ndarray, *, width: int, steps: int) -> np.ndarray:
         """The [row, step] tokens of the first `width` rows. After a reply's end they mean nothing."""
@@ -157,7 +177,9 @@ class PagedPool:
     def _step(self, width: int, cache: Any) -> Tensor:
         """Read a token in each row and draw the next. Gives the first rows' logits, for comparing widths."""
         tokens, positions, lasts, seeds = self._state[:, :width]
-        with self.network.attending(attention.GIVEN):
+        with self.network.attending(attention.GIVEN), ExitStack() as stack:
+            for owner, name, value in self._replacements():
+                stack.enter_context(replaced(owner, name, value))
             states = self.network.forward(
                 tokens[:, None], positions=positions.clamp(min=0)[:, None], cache=cache, attend=self._attend
             )
@@ -168,6 +190,37 @@ class PagedPool:
         tokens.copy_(drawn.clamp(min=0))
         positions.copy_((positions + 1).where(goes_on, IDLE))
         return logits[: min(NARROW_WIDTHS)].clone()
+
+    def _replacements(self) -> Iterator[tuple[Any, str, Any]]:
+        """Where a step calls our kernels in place of the model's code."""
+        multiply = self._kernels.narrow_product
+        yield lora, "project_down", multiply
+        for layer in self.network.blocks.modules():
+            if type(layer) is nn.Linear and layer.out_features <= FEW_OUTPUTS and layer.bias is None:
+                yield layer, "forward", partial(multiply, weight=layer.weight)
+        for block in self._recurrent:
+            layer = self.network.blocks[block].linear_attn
+            yield layer, "forward", partial(self._recur, block, layer)
+
+    def _recur(self, block: int, layer: Any, hidden_states: Tensor, **_unused: Any) -> Tensor:
+        """A Qwen3.5 block's linear attention for one token, with its gates and recurrence in one kernel."""
+        inputs, rows = hidden_states[:, 0], len(hidden_states)
+        window, state = (buffer[:rows] for buffer in self._recurrent[block])
+        convolve, taps = sys.modules[type(layer).__module__].causal_conv1d_update, layer.conv1d
+        mixed = convolve(
+            layer.in_proj_qkv(inputs)[:, :, None], window, taps.weight[:, 0], taps.bias, layer.activation
+        )
+        heads = self._kernels.recur(
+            mixed[:, :, 0],
+            layer.in_proj_a(inputs),
+            layer.in_proj_b(inputs),
+            log_scales=layer.A_log,
+            rate_biases=layer.dt_bias,
+            state=state,
+            pending=self._pending[list(self._recurrent).index(block), :rows],
+            positions=self._state[1],
+        ).flatten(0, 1)
+        return layer.out_proj(layer.norm(heads, layer.in_proj_z(inputs).view_as(heads)).view(rows, 1, -1))
 
     def _attend(self, *inputs: Tensor, block: int, scaling: float, **options: Any) -> Tensor:
         return self._kernels.attend(

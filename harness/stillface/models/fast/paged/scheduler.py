@@ -12,7 +12,7 @@ import numpy as np
 
 from stillface.models import budgets, caches
 from stillface.models.batches import free_on_gpu
-from stillface.models.fast.paged.pool import IDLE, PAGE, PagedPool
+from stillface.models.fast.paged.pool import IDLE, PAGE, PagedPool, pending_shape
 from stillface.models.fast.prefixes import Prefix, attending_layers, read_prefixes
 from stillface.models.network import Network
 from stillface.models.replies import Request
@@ -31,6 +31,7 @@ def rows_for(network: Network, requests: Sequence[Request], decoding: Decoding) 
     """How many replies fit in memory together, at their expected length."""
     longest = max(len(request.prompt) for request in requests)
     each = caches.bytes_per_row(network, longest + int(budgets.EXPECTED_SHARE * decoding.max_new_tokens))
+    each += 4 * math.prod(pending_shape(network))
     return budgets.sampling_rows(len(requests), row_bytes=each, free_on_gpu=free_on_gpu(network), paged=True)
 
 
@@ -86,7 +87,7 @@ class Scheduler:
         sizes = [sum(tensor.nbytes for tensor in pair) for pair in like.layers]
         attends = attending_layers(self.network)
         kept = sum(size for size, does in zip(sizes, attends, strict=True) if does)
-        token, state = kept // len(like.ids), sum(sizes) - kept
+        token, state = kept // len(like.ids), sum(sizes) - kept + 4 * math.prod(pending_shape(self.network))
         # A group of prompts is held up to three times as it is read, and a step holds a few rows of logits.
         prompts = max(READ_TOKENS, *(len(request.prompt) for request in self.requests))
         beside = 3 * prompts * token + self.rows * (state + 6 * self.network.config.vocab_size)
