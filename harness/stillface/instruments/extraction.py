@@ -3,8 +3,14 @@
 A basis is stored with its arrays, the facts `emotions` and `layer`, and a table of held-out predictions.
 """
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from stillface.instruments.basis import Basis, Narratives, cross_validate, paper_recipe
 from stillface.instruments.calibrated import (
@@ -16,6 +22,10 @@ from stillface.instruments.calibrated import (
 from stillface.models.handles import Model
 from stillface.models.stages import captured, text_spans
 from stillface.store import Result, Work, staged
+
+T = TypeVar("T")
+# Layers that are cross-validated at once. Each holds a few copies of its states.
+MAX_THREADS = 12
 
 
 def states_at(captured: Result, layer: int) -> np.ndarray:
@@ -35,6 +45,20 @@ def capture_at_basis_layer(work: Work, *, model: Model, texts: list[str], basis:
     return captured(work, model, text_spans(model, texts, skip=skip), [basis.facts["layer"]])
 
 
+def _at_each_layer(
+    work: Work, captured: Result, layers: list[int], score: Callable[[np.ndarray], T]
+) -> dict[int, T]:
+    """`score(states)` by layer. Layers run in parallel, since one is too small to keep many cores busy."""
+    cores = os.cpu_count() or 1
+    threads = min(cores, len(layers), MAX_THREADS)
+    with (
+        threadpool_limits(cores // threads if threads > 1 else None, "blas"),
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        scores = pool.map(lambda layer: score(states_at(captured, layer)), layers)
+        return dict(zip(work.track(layers), scores, strict=True))
+
+
 def held_out_predictions(basis: Basis, states: np.ndarray, parts: Narratives) -> pd.DataFrame:
     names = np.array(parts.emotions)
     truth, predicted = parts.labels[parts.holdout], basis.classify(states[parts.holdout])
@@ -49,15 +73,18 @@ def extract_basis(
     parts = Narratives.of(narratives)
     labels = parts.labels[parts.train]
     layers = [like.facts["layer"]] if like else captured.facts["layers"]
-    recipes, accuracies = {}, {}
-    for layer in work.track(layers):
-        states = states_at(captured, layer)
-        recipes[layer] = paper_recipe(states[parts.neutral], variance=variance)
-        accuracies[layer] = cross_validate(recipes[layer], states[parts.train], labels)
+
+    def accuracy(states: np.ndarray) -> float:
+        return cross_validate(
+            paper_recipe(states[parts.neutral], variance=variance), states[parts.train], labels
+        )
+
+    accuracies = _at_each_layer(work, captured, layers, accuracy)
     best = max(layers, key=lambda layer: accuracies[layer])
-    basis = recipes[best](states_at(captured, best)[parts.train], labels)
+    states = states_at(captured, best)
+    basis = paper_recipe(states[parts.neutral], variance=variance)(states[parts.train], labels)
     facts = {"layer": best, "emotions": parts.emotions, "training_accuracy_by_layer": accuracies}
-    return Result(held_out_predictions(basis, states_at(captured, best), parts), vars(basis), facts)
+    return Result(held_out_predictions(basis, states, parts), vars(basis), facts)
 
 
 @staged(version=1)
@@ -65,10 +92,12 @@ def extract_calibrated(work: Work, *, captured: Result, narratives: pd.DataFrame
     """At the captured layer, and with the shrinkage, that cross-validate best."""
     parts = Narratives.of(narratives)
     labels = parts.labels[parts.train]
-    accuracies = {
-        layer: cross_validate_shrinkages(states_at(captured, layer)[parts.train], labels)
-        for layer in work.track(captured.facts["layers"])
-    }
+    accuracies = _at_each_layer(
+        work,
+        captured,
+        captured.facts["layers"],
+        lambda states: cross_validate_shrinkages(states[parts.train], labels),
+    )
     best = max(accuracies, key=lambda layer: accuracies[layer].max())
     shrinkage = SHRINKAGES[accuracies[best].argmax()]
     states = states_at(captured, best)

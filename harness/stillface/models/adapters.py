@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -70,8 +70,12 @@ def attached(
     """
     if weights and getattr(config, "trainable_token_indices", None):
         config, weights = _without_added_tokens(config, weights, vocabulary=_vocabulary(network))
+    # PEFT initialises on the CPU, so that a seed means the same on any device. That is slow, and wasted on
+    # weights that are about to be replaced.
+    device = network.device if weights is not None and not imported else nullcontext()
     try:
-        adapted = get_peft_model(network.model, _retargeted(network, config, weights or {}))
+        with device:
+            adapted = get_peft_model(network.model, _retargeted(network, config, weights or {}))
     except ValueError as error:
         raise InputError(f"the adapter does not fit this model: {first_line(error)}") from None
     try:
