@@ -50,10 +50,11 @@ def load_network(checkpoint: Checkpoint, settings: ModelSettings, *, device: str
         network = Network(_load_weights(checkpoint, settings, device), fast=settings.fast)
         fast_paths.prepare(network)
         checkpoint.check_unchanged()
+        # Before the first pass, or cuBLAS's workspace would be cut from a large block that loading freed, and
+        # would hold on to all of it.
+        torch.cuda.empty_cache()
         self_check.settle(network, checkpoint.name)
         _slot[key] = network
-        # A small, lasting tensor would else be cut from a block that loading freed, and hold on to all of it.
-        torch.cuda.empty_cache()
     return _slot[key]
 
 

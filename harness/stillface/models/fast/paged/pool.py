@@ -199,8 +199,8 @@ class PagedPool:
             if type(layer) is nn.Linear and layer.out_features <= FEW_OUTPUTS and layer.bias is None:
                 yield layer, "forward", partial(multiply, weight=layer.weight)
         for block in self._recurrent:
-            layer = self.network.blocks[block].linear_attn
-            yield layer, "forward", partial(self._recur, block, layer)
+            mixer = self.network.blocks[block].linear_attn
+            yield mixer, "forward", partial(self._recur, block, mixer)
 
     def _recur(self, block: int, layer: Any, hidden_states: Tensor, **_unused: Any) -> Tensor:
         """A Qwen3.5 block's linear attention for one token, with its gates and recurrence in one kernel."""
