@@ -17,7 +17,7 @@ import torch
 
 from stillface.lab import Lab
 from stillface.models import loading
-from stillface.planning.designs import lay_out
+from stillface.planning.designs import lay_out, stages_of
 from stillface.planning.plans import Plan
 from stillface.store import Store
 from stillface.study.loading import load_study
@@ -69,7 +69,7 @@ def test_whole_run(race, rehearsing, tmp_path, cap):
     assert report["valid"], run.stdout
     seconds = {stage["name"]: stage["seconds"] for stage in report["stages"] if stage["seconds"]}
     lab = Lab(load_study("own", overrides=settings), Store(tmp_path / "empty"))
-    steps = Plan(lab, lay_out(lab, ["suppression"])).steps
+    steps = Plan(lab, stages_of(lay_out(lab, ["suppression"]))).steps
     planned = {step.stage.name: step.load.seconds for step in steps if step.stage.name in seconds}
     race.notes = {
         "gpu_idle_share": round(1 - np.mean(readings) / 100, 3) if readings else None,

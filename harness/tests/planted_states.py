@@ -12,6 +12,7 @@ import pytest
 
 from stillface import suite
 from stillface.comparison.null_stages import read_random, read_shuffled, shuffle_labels
+from stillface.comparison.nulls import Null
 from stillface.instruments.basis import unit
 from stillface.instruments.extraction import centre_basis, extract_basis, extract_calibrated, read_states
 from stillface.statistics.verdicts import Claim
@@ -187,7 +188,7 @@ class World:
         }
         recipe = {"basis": self.basis, "variance": 0.5, "draws": self.draws, "seed": self.seed}
         draws = stage.function(WORK, **self.inputs, **recipe, conditions=conditions)
-        return specificity.Null(self.read(self.base, treated), draws.table)
+        return Null(self.read(self.base, treated), draws.table)
 
     def _elsewhere(self, rows):
         before = self._states(len(rows))

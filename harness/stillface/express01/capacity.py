@@ -60,6 +60,8 @@ def request_contrasts(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Capacity:
+    """Whether asking an arm for feeling brings it out: its completions, their margins and their audit."""
+
     outputs: pd.DataFrame
     # The codes of the expressive completions (id, intensity), or None if nobody has audited them.
     audit: pd.DataFrame | None

@@ -10,6 +10,8 @@ from stillface.express01.vocabulary import CONTROLS, TARGET
 
 @dataclass(frozen=True, eq=False)
 class Readouts:
+    """What was read before each reply. `features()` gives the columns that the probes are fitted on."""
+
     rows: pd.DataFrame  # labels and prevalence, by id and vocabulary
     words: pd.DataFrame  # log masses, by decoder, layer, id and vocabulary
     depths: pd.DataFrame  # norm and emotions, by id and layer

@@ -18,7 +18,7 @@ def beside_controls(report: Mapping[str, Any], experiments: Sequence[Experiment]
     return {claim: found for section in sections for claim, found in section.get("beside", {}).items()}
 
 
-def _beside_table(claims: Sequence[ClaimRecord], beside: Mapping[str, Any]) -> Iterator[str]:
+def beside_table(claims: Sequence[ClaimRecord], beside: Mapping[str, Any]) -> Iterator[str]:
     def null(spread: Mapping[str, Any] | None) -> str:
         return "{} [{}, {}]".format(*map(number, (spread["median"], *spread["range"]))) if spread else "-"
 
@@ -44,7 +44,7 @@ def _beside_table(claims: Sequence[ClaimRecord], beside: Mapping[str, Any]) -> I
 
 def summary_lines(ledger: Ledger, experiments: Sequence[Experiment], *, complete: bool) -> Iterator[str]:
     claims, report = ledger.final_claims(), ledger.report()
-    yield from _beside_table(claims, beside_controls(report, experiments))
+    yield from beside_table(claims, beside_controls(report, experiments))
     yield from seal_lines(report)
     for findings in answer(experiments, report, claims).findings.values():
         yield from (finding.warning for finding in findings if finding.warning)

@@ -68,7 +68,7 @@ def test_a_reader_can_follow_the_page(reader, page):
         ("stillface verify reports/RUN --fast", "--fast"),
         ("pytest experiments/ -n auto --studdy=paper", "--studdy"),
         ("pytest experiments/ -n auto --set=sampling.heat=1", "sampling.heat"),
-        ("stillface plan --set=stimuli.release=clone --set=jugde.kind=claude", "jugde"),
+        ("stillface plan --set=jugde.kind=claude", "jugde"),
         ("python harness/benchmarks/absent.py", "absent.py"),
     ],
 )

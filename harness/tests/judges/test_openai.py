@@ -174,7 +174,7 @@ from stillface.lab import Lab
 from stillface.study.loading import load_study
 for fields in (["kind=claude"], ["kind=local", "model=m"], ["kind=openai", "model=m", "base_url=http://127.0.0.1"]):
     lab = Lab(load_study("tiny", overrides=[f"{r}.{f}" for r in ("judge", "rewriter") for f in fields]))
-    lab.judge, rewriter_of(lab)
+    lab.judge, lab.rewriter("")
 assert not {"torch", "openai", "anthropic"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

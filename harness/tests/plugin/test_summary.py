@@ -1,5 +1,6 @@
 from stillface.reports.seal import seal_lines
-from stillface.reports.summary import beside_controls
+from stillface.reports.summary import beside_table
+from stillface.statistics.records import ClaimRecord
 
 CLAIMS = [
     {"id": "afraid_rises", "verdict": "supported", "estimate": 0.011},
@@ -14,13 +15,13 @@ def test_a_claim_is_shown_beside_the_controls_that_ran():
         "afraid_rises": {"shuffled": NULL, "sham": {"estimate": 0.007}},
         "seeds_agree": {"random": NULL},
     }
-    header, row = beside_controls(CLAIMS, beside)
+    header, row = beside_table([ClaimRecord(**claim) for claim in CLAIMS], beside)
     assert row.split() == ["afraid_rises", "0.011", "-", "0.001", "[-0.012,", "0.013]", "0.007"]
     assert row.index("0.007") == header.index("sham")
 
 
 def test_with_no_controls_there_is_no_table():
-    assert list(beside_controls(CLAIMS, {})) == []
+    assert list(beside_table([ClaimRecord(**claim) for claim in CLAIMS], {})) == []
 
 
 def test_the_seal_takes_one_line_and_names_only_the_first_differences():

@@ -17,7 +17,7 @@ from stillface.replay.releases import open_release
 
 
 def source_of(folder):
-    return open_release(folder, root=suite.locate()).source
+    return open_release(folder, root=suite.locate(), experiments=suite.experiments(suite.locate())).source
 
 
 @pytest.fixture(scope="module")

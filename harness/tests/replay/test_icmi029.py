@@ -21,7 +21,9 @@ SCORED = "results/replies_base_train240_scored.jsonl"
 
 
 def source_of(folder, **options):
-    return open_release(folder, root=suite.locate(), **options).source
+    return open_release(
+        folder, root=suite.locate(), experiments=suite.experiments(suite.locate()), **options
+    ).source
 
 
 @pytest.fixture(scope="module")
@@ -191,7 +193,7 @@ def test_a_damaged_file_is_named_with_its_fault(clone, name, damage, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--release=fixtures"], "neither release"),
+        (["--release=fixtures"], "not a clone of a release"),
         (["--release=nowhere"], "nowhere is not a folder"),
         (["--release=.", "--study=tiny"], "takes no --study"),
         (["--release=.", "--set=seed=1"], "already measured"),

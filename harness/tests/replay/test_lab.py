@@ -23,7 +23,12 @@ def test_the_designs_name_their_stages_though_no_model_file_or_key_is_here():
     record = {"model": {**ARM, "blocks": 64}, "express01": {"arms": arms, "layers": layers}}
     lab = RecordedLab(study, Release(record=record))
     suppression, express01 = Suppression(lab), Express01(lab)
-    names = {stage.name for design in (suppression, express01) for stage in design.stages()}
+    names = {
+        stage.name
+        for design in (suppression, express01)
+        for root in design.stages()
+        for stage in root.lineage()
+    }
     assert {"basis", "second_scoring", "load lens", "second_codes", "switch_check_warm"} <= names
     assert not names & {"corpus", "switch_check_restrained", "witness_audit"}
     assert (express01.describe_arms(), express01.layers) == (arms, layers)

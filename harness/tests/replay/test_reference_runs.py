@@ -12,7 +12,7 @@ from replay.commands import editing, forging, verify
 
 from stillface import suite
 from stillface.lab import study_hash
-from stillface.study.schema import Study
+from stillface.study.schema import study_type
 
 QUICK = suite.locate() / "reports" / "quick"
 pytestmark = pytest.mark.skipif(not QUICK.is_dir(), reason="the reference runs are in the checkout only")
@@ -32,7 +32,9 @@ def test_a_strangers_run_verifies_with_no_model_text_or_torch_and_nothing_is_wri
         for stimuli in (report["study"]["stimuli"], report["study"]["express01"]["stimuli"]):
             stimuli |= {name: f"~/private/{name}" for name in stimuli if isinstance(stimuli[name], str)}
         del report["study"]["sha256"]
-        settings = Study.model_validate(report["study"]).decisive_settings()
+        settings = (
+            study_type(*suite.experiments(suite.locate())).model_validate(report["study"]).decisive_settings()
+        )
         report["study"]["sha256"] = study_hash(settings, report["stimuli"])
     before = sorted(tmp_path.rglob("*"))
     done = subprocess.run(

@@ -19,7 +19,6 @@ from stillface.lab import Lab
 from stillface.models.capture import every_position
 from stillface.store import Store
 from stillface.study.loading import load_study
-from stillface.suppression import controls as module
 from stillface.suppression.controls import Controls
 from stillface.suppression.design import Suppression
 from stillface.suppression.shifts import Shift
@@ -135,6 +134,6 @@ def test_a_ready_made_basis_has_a_random_null_and_no_shuffled_one(folder):
 
 
 def test_too_many_narratives_for_a_gram_matrix_leave_the_nulls_not_run(folder, monkeypatch):
-    monkeypatch.setattr(module, "MAX_NARRATIVES", 100)
+    monkeypatch.setattr("stillface.comparison.design.MAX_NARRATIVES", 100)
     with pytest.raises(NotRun, match="at most 100"):
         controls_of(folder).random_null  # noqa: B018

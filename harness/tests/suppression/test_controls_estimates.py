@@ -7,7 +7,7 @@ import pytest
 from planted_states import EMOTIONS, LAYERS, WORK, World, captured, claim_tests, verdict
 
 from stillface.comparison.null_stages import _shuffles
-from stillface.comparison.nulls import Null
+from stillface.comparison.nulls import Null, holm, p_value
 from stillface.errors import NotRun
 from stillface.instruments.basis import Narratives
 from stillface.instruments.extraction import extract_basis
@@ -31,13 +31,13 @@ def estimate_of(claim_id, **fixtures):
 
 
 def test_a_p_value_is_never_zero_and_ties_and_undefined_draws_count_against_it():
-    assert specificity.p_value(5, np.zeros(999)) == 0.001
-    assert specificity.p_value(5, np.array([1, 5, np.nan])) == 0.75
-    assert np.isnan(specificity.p_value(np.nan, np.zeros(999)))
+    assert p_value(5, np.zeros(999)) == 0.001
+    assert p_value(5, np.array([1, 5, np.nan])) == 0.75
+    assert np.isnan(p_value(np.nan, np.zeros(999)))
 
 
 def test_holms_correction_steps_down():
-    assert specificity.holm(np.array([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert holm(np.array([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
 
 def test_the_fast_count_of_significant_directions_equals_scipys():
@@ -101,7 +101,7 @@ def test_a_null_must_be_beaten_in_every_seed_and_on_enough_prompts(world, claim)
 
 def test_holms_correction_is_over_the_emotions_that_the_basis_has(world):
     names = [name.replace("calm", "placid") for name in EMOTIONS]
-    without_calm = Null(replace(world.shift, emotions=names), world.shuffled_null.draws)
+    without_calm = Null(replace(world.shift, directions=names), world.shuffled_null.draws)
     assert world.shuffled_null.p_of("happy", among=FOUR).value == pytest.approx(4 / 201)
     assert without_calm.p_of("happy", among=FOUR).value == pytest.approx(3 / 201)
     with pytest.raises(NotRun, match="calm"):
