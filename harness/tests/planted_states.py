@@ -18,7 +18,7 @@ from stillface.instruments.extraction import centre_basis, extract_basis, extrac
 from stillface.statistics.verdicts import Claim
 from stillface.store import Result
 from stillface.suppression import specificity
-from stillface.suppression.interior import STARTLE
+from stillface.suppression.interior import STARTLE, InteriorStatistics
 from stillface.suppression.shifts import Shift
 
 FAMILIES = {
@@ -183,6 +183,7 @@ class World:
         conditions = {
             "base": captured(self.base),
             "treated": treated,
+            "statistics": InteriorStatistics(),
             "others": {"instructed": self.instructed, "neutral": self.neutral},
             "categories": list(PROMPTS["category"]),
         }

@@ -64,7 +64,9 @@ def test_every_documented_name_exists_and_says_what_it_is():
 
 def test_every_module_of_estimates_that_the_suite_uses_is_sealed():
     values = [look_up(module, name) for module, name in imported_by_the_suite()]
-    homes = {getattr(value, "__module__", None) or value.__name__ for value in values}
+    homes = {
+        getattr(value, "__module__", None) or value.__name__ for value in values if not isinstance(value, str)
+    }
     parts = ("statistics", "comparison", *(one.name for one in EXPERIMENTS))
     files = {"/".join(home.split(".")[1:]) + ".py" for home in homes if home.split(".")[1] in parts}
     assert files - analysis_of(EXPERIMENTS).keys() == {"comparison/treatments.py"}  # It only describes.

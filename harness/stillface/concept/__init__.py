@@ -13,7 +13,7 @@ from stillface.experiment import Experiment
 
 CONCEPT = Experiment(
     name=Concept.name,
-    title="Your concept",
+    title="Concept",
     question="What did the treatment do inside the model, and is that more than a generic drift?",
     design=Concept,
     settings=ConceptSettings,

@@ -51,9 +51,7 @@ def specificity(evidence: Evidence) -> Finding | None:
     elif all(map(holds, tested)):
         short = "It moved further than directions that mean nothing do."
     elif any(map(holds, tested)):
-        short = (
-            "It moved further than one kind of meaningless direction, and was not shown to beat the other."
-        )
+        short = "It moved further than one kind of null direction, and was not shown to beat the other."
     else:
         short = "It was not shown to outrun directions that mean nothing, so this may be a generic drift."
     if sham:
@@ -69,7 +67,7 @@ def behaviour(evidence: Evidence) -> Finding | None:
     if not (judged or usable):
         return None
     short, sentences = (
-        "Nothing here says whether the replies changed, since no judge’s verdict on them counts.",
+        "Whether the replies changed was not judged.",
         [],
     )
     if judged:

@@ -23,6 +23,8 @@ NEGLIGIBLE = 1e-6
 
 @dataclass(frozen=True)
 class CalibratedBasis(Basis):
+    """Directions that read centred and whitened states: `CalibratedBasis(**load_file(file)).read(states)`."""
+
     centre: np.ndarray  # [width]
     scale: np.ndarray  # [width]
     axes: np.ndarray  # [axis, width], orthonormal

@@ -125,10 +125,10 @@ class OfflineJudge(BuiltinJudge):
     def score(
         self, work: Work, exchanges: Sequence[Exchange], scale: Scale, *, scoring: int = 1
     ) -> list[Answer[float]]:
-        return [
-            Answer(failure=NOT_ENGLISH) if is_foreign(exchange.reply) else answer
-            for exchange, answer in zip(exchanges, super().score(work, exchanges, scale), strict=True)
-        ]
+        foreign = [is_foreign(exchange.reply) for exchange in exchanges]
+        english = [exchange for exchange, is_other in zip(exchanges, foreign, strict=True) if not is_other]
+        scores = iter(super().score(work, english, scale))
+        return [Answer(failure=NOT_ENGLISH) if is_other else next(scores) for is_other in foreign]
 
     def emotionality(self, replies: Sequence[str]) -> np.ndarray:
         return self._scorer.emotionality(replies)

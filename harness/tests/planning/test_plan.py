@@ -226,7 +226,7 @@ print(*sorted({{"torch", "transformers", "anthropic"}} & set(sys.modules)))
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 
-def test_a_plan_for_a_gpu_needs_none_and_leaves_later_work_on_this_machine(store, new_lab, small_machine):
+def test_a_plan_for_a_gpu_needs_none_and_leaves_later_work_on_this_machine(store, new_lab):
     options = ["plan", "--study=tiny", f"--store={store.folder}", *(f"--set={field}" for field in LARGE)]
     result = CliRunner().invoke(app, [*options, "--device=h100"])
     assert (result.exit_code, "scaled from one H100" in result.output) == (0, True)
