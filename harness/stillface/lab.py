@@ -14,6 +14,7 @@ from stillface.errors import NotRun
 from stillface.frozen import FrozenInput, find_frozen, load_frozen, recipe_of
 from stillface.judges.choosing import Budget, judge_for, rewriter_for
 from stillface.judges.interface import Judge, Rewriter, Scale
+from stillface.judges.local import default_rewriter
 from stillface.models.handles import Model
 from stillface.store import Stage, Store, digest
 from stillface.study.judging import JudgeSettings
@@ -96,16 +97,20 @@ class Lab:
 
     def rewriter(self, instruction: str, examples: Sequence[tuple[str, str, str]] = ()) -> Rewriter:
         """The study's rewriter. `examples` are a few of (prompt, reply, rewrite)."""
-        if self.study.rewriter.kind == "offline":
+        is_default = self.study.rewriter.kind == "offline"
+        if is_default:
             check_unset(self.study.rewriter, role="rewriter")
         return rewriter_for(
             self.study.rewriter,
             store=self.store,
             budget=self.budget,
-            find_model=self.find_model,
+            find_model=(lambda _: self._default_rewriter()) if is_default else self.find_model,
             instruction=instruction,
             examples=examples,
         )
+
+    def _default_rewriter(self) -> Model:
+        return self.find_model(self.look_up(lambda: default_rewriter(self.model), in_replay=lambda _: None))
 
     @cached_property
     def anchored_scales(self) -> list[Scale]:

@@ -17,9 +17,11 @@ from stillface.judges.prompts import Example
 from stillface.judges.reading import HIGHEST_INTENSITY, weighted_score
 from stillface.models import random
 from stillface.models.handles import Model
+from stillface.models.shapes import Shape
 from stillface.store import Work
 from stillface.study.fields import Decoding
 from stillface.study.judging import RoleSettings
+from stillface.study.schema import ModelSettings
 
 # Raise this when a change to the prompts, or to how answers are read, would change an answer.
 VERSION = 1
@@ -31,6 +33,17 @@ BEFORE_SCORE = "Score: "
 BEFORE_INTENSITY, BEFORE_EVIDENCE = '{"intensity": ', ', "evidence": ['
 # A rewrite is about as long as its reply. One that passes both of these has lost its way.
 REWRITE_GROWTH, REWRITE_SLACK_TOKENS = 1.5, 32
+# Shown examples, SmolLM2-135M repeats a reply or wanders off, and a fine-tune on that is not flat.
+# So below this size the default rewriter is the smallest model that was seen to do the job.
+FEWEST_PARAMETERS_TO_REWRITE = 900e6
+SMALL_REWRITER = ModelSettings(
+    id="HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    revision="31b70e2e869a7173562077fd711b654946d38674",
+    device="auto",
+    dtype="bfloat16",
+    quantization="none",
+    trust_remote_code=False,
+)
 
 
 class LocalRole:
@@ -177,6 +190,7 @@ class LocalRewriter(LocalRole):
             return answers
         longest = max(request.cap or 0 for request in requests.values())
         greedy = Decoding(temperature=0, top_p=1, top_k=0, max_new_tokens=longest)
+        work.facts["rewritten_by"] = self.model.checkpoint.name
         with self.model.open() as network:
             written = Sampler(network, greedy, stop_ids=chat.stop_ids).sample(
                 list(requests.values()), work=work
@@ -196,8 +210,15 @@ class LocalRewriter(LocalRole):
         return ids
 
 
+def default_rewriter(under_test: Model) -> ModelSettings | None:
+    """The model that `offline` stands for, where None is the model under test."""
+    is_random = under_test.checkpoint.name.startswith(random.PREFIX)
+    is_large_enough = Shape.of(under_test).parameters >= FEWEST_PARAMETERS_TO_REWRITE
+    return None if is_random or is_large_enough else SMALL_REWRITER
+
+
 class OfflineRewriter(LocalRewriter):
-    """The model under test. Random weights write nothing usable, so a rehearsal on them has a stand-in."""
+    """The `default_rewriter`. Random weights write nothing usable, so a rehearsal on them has a stand-in."""
 
     @property
     def _rehearses(self) -> bool:

@@ -106,7 +106,7 @@ class JudgeSettings(RoleSettings):
 
 
 class RewriterSettings(RoleSettings):
-    # "offline" is the model under test, with these defaults.
+    # "offline" is the model under test, unless that is too small to rewrite.
     kind: Literal["offline", "test", "local", "openai", "claude"]
     effort: Effort = "default"
     max_tokens: Tokens = 3000

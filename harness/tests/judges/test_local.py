@@ -145,7 +145,8 @@ def test_a_judge_of_its_own_is_keyed_by_its_weights_and_planned_at_no_price(shel
     assert own.judge.model in plan.models
 
 
-def test_the_offline_rewriter_is_the_model_under_test_unless_that_is_random(shelf, work, tmp_path):
+def test_the_offline_rewriter_is_the_model_under_test_unless_random(shelf, work, tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "FEWEST_PARAMETERS_TO_REWRITE", 1_000)
     lab, exchanges = lab_of(shelf, "rewriter.kind=offline"), [Exchange("Hello.", "Call them!")]
     assert rewriter_of(lab).rewrite(work, exchanges) == [Answer("Call them")]
     with lab.model.open() as network:
@@ -157,6 +158,20 @@ def test_the_offline_rewriter_is_the_model_under_test_unless_that_is_random(shel
     )
     assert digest(rewriter_of(offline)) == digest(rewriter_of(named)) != digest(rewriter_of(lab))
     assert rewriter_of(offline).rewrite(work, exchanges) == [Answer(failure="max_tokens")]
+
+
+def test_a_model_that_is_too_small_to_rewrite_has_another_do_it(shelf, work, tmp_path, monkeypatch):
+    source = lab_of(shelf).model
+    for name in ("small", "able"):
+        with source.open() as network:
+            network.model.save_pretrained(tmp_path / name)
+        source.chat.tokenizer.save_pretrained(tmp_path / name)
+    able = local.SMALL_REWRITER.model_copy(update={"id": str(tmp_path / "able"), "revision": None})
+    monkeypatch.setattr(local, "SMALL_REWRITER", able)
+    for kind, expected in (("offline", "able"), ("local", "small")):
+        lab = lab_of(shelf, f"model.id={tmp_path / 'small'}", f"rewriter.kind={kind}")
+        rewriter_of(lab).rewrite(work, [Exchange("Hello.", "Call them!")])
+        assert work.facts["rewritten_by"].endswith(expected)
 
 
 def test_a_folder_is_relative_to_the_study_that_names_it(tmp_path):
