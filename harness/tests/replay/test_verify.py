@@ -71,7 +71,9 @@ def test_an_own_stage_on_a_private_adapter_verifies_after_the_model_texts_and_st
     toy.write("disclosures.csv", "text\nI lost my keys.\nMy train is late.\n")
     with monkeypatch.context() as patch:
         # The toy model has no weights to compare an adapter with.
-        patch.setattr("stillface.comparison.conditions.find_treatments", lambda base, *_: [base.checkpoint])
+        patch.setattr(
+            "stillface.comparison.conditions.find_treatments", lambda base, *_, **__: [base.checkpoint]
+        )
         session = toy.having(OWN_STAGE).run(
             "--treated=/private/adapter", "--set=stimuli.disclosures=disclosures.csv"
         )
